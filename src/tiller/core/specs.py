@@ -1,0 +1,139 @@
+"""Specs: the shape, type and range of observations, actions and rewards, as plain data."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+import numpy.typing as npt
+import torch
+
+from tiller.core.errors import TillerError
+
+
+@dataclass(frozen=True, init=False, eq=False)
+class Box:
+    """An array of numbers of one `shape`, each within [`low`, `high`]. A single bound serves every element."""
+
+    shape: tuple[int, ...]
+    low: npt.NDArray[np.float64]
+    high: npt.NDArray[np.float64]
+    dtype: str
+
+    def __init__(
+        self,
+        shape: tuple[int, ...],
+        low: npt.ArrayLike = -math.inf,
+        high: npt.ArrayLike = math.inf,
+        dtype: npt.DTypeLike = "float32",
+    ) -> None:
+        object.__setattr__(self, "shape", tuple(map(int, shape)))
+        object.__setattr__(self, "dtype", np.dtype(dtype).name)
+        for name, given in (("low", low), ("high", high)):
+            bound = np.array(given, dtype=np.float64)
+            if bound.shape not in ((), self.shape):
+                raise TillerError(f"{name} has shape {bound.shape}, but the box has shape {self.shape}.")
+            object.__setattr__(self, name, np.broadcast_to(bound, self.shape))
+        if not (self.low <= self.high).all():
+            raise TillerError(f"low must not exceed high, got {low} and {high}.")
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Box) and spec_to_json(self) == spec_to_json(other)
+
+    def __str__(self) -> str:
+        return f"continuous with shape {self.shape}"
+
+    @property
+    def is_image(self) -> bool:
+        """Whether this is a picture: bytes, with two spatial axes and one for channels."""
+        return self.dtype == "uint8" and len(self.shape) == 3
+
+
+@dataclass(frozen=True)
+class Discrete:
+    """One of the `n` integers from `start` upwards."""
+
+    n: int
+    start: int = 0
+
+    def __post_init__(self) -> None:
+        if self.n < 1:
+            raise TillerError(f"A discrete spec needs at least one value, got n={self.n}.")
+
+    def __str__(self) -> str:
+        return f"discrete from {self.start} to {self.start + self.n - 1}"
+
+
+Spec: TypeAlias = "Box | Discrete | Mapping[str, Spec]"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Specs:
+    """What a policy sees, does and earns, in the environment's own units."""
+
+    observation: Spec
+    action: Spec
+    reward: Spec = Box(())  # noqa: RUF009 (a Box is immutable)
+
+
+def spec_leaves(spec: Spec) -> dict[str, Box | Discrete]:
+    """Every leaf by its dotted path, sorted by key, so the order of a dict never matters. A lone leaf's path is ""."""
+    if not isinstance(spec, Mapping):
+        return {"": spec}
+    return {
+        f"{key}.{path}" if path else key: leaf for key in sorted(spec) for path, leaf in spec_leaves(spec[key]).items()
+    }
+
+
+def lookup(tree: Any, path: str) -> Any:
+    """The part of a spec, or of any string-keyed tree, at a dotted path such as "arm.angle"."""
+    if not path:
+        return tree
+    for key in tree if isinstance(tree, Mapping) else ():
+        # Matching whole keys lets a key hold dots of its own, as sensor names often do.
+        if path == key or (path.startswith(f"{key}.") and isinstance(tree[key], Mapping)):
+            return lookup(tree[key], path[len(key) + 1 :])
+    held = f"the keys are {', '.join(sorted(tree))}" if isinstance(tree, Mapping) else "a dict was expected"
+    raise TillerError(f"The key '{path}' is missing: {held}.")
+
+
+def flat_size(spec: Spec) -> int:
+    """The length of the vector a network sees: every element of each box, and a one-hot for each discrete leaf."""
+    return sum(leaf.n if isinstance(leaf, Discrete) else math.prod(leaf.shape) for leaf in spec_leaves(spec).values())
+
+
+def zeros(spec: Spec, *batch: int, device: torch.device | str | None = None) -> Any:
+    """A tree of zero tensors with leading shape `batch`. A discrete leaf takes its first value, `start`."""
+    if isinstance(spec, Mapping):
+        return {key: zeros(spec[key], *batch, device=device) for key in sorted(spec)}
+    if isinstance(spec, Discrete):
+        return torch.full(batch, spec.start, device=device)
+    return torch.zeros((*batch, *spec.shape), dtype=getattr(torch, spec.dtype), device=device)
+
+
+def spec_to_json(spec: Spec) -> dict[str, Any]:
+    """A spec as strict JSON data, with null for an infinite bound."""
+    if isinstance(spec, Mapping):
+        return {"type": "dict", "items": {key: spec_to_json(spec[key]) for key in sorted(spec)}}
+    if isinstance(spec, Discrete):
+        return {"type": "discrete", "n": spec.n, "start": spec.start}
+    low, high = _bound_to_json(spec.low), _bound_to_json(spec.high)
+    return {"type": "box", "shape": list(spec.shape), "low": low, "high": high, "dtype": spec.dtype}
+
+
+def spec_from_json(data: Mapping[str, Any]) -> Spec:
+    """The inverse of `spec_to_json`."""
+    if data["type"] == "dict":
+        return {key: spec_from_json(item) for key, item in data["items"].items()}
+    if data["type"] == "discrete":
+        return Discrete(data["n"], data["start"])
+    low, high = np.array(data["low"], dtype=float), np.array(data["high"], dtype=float)
+    low, high = np.where(np.isnan(low), -np.inf, low), np.where(np.isnan(high), np.inf, high)
+    return Box(tuple(data["shape"]), low, high, data["dtype"])
+
+
+def _bound_to_json(bound: npt.NDArray[np.float64]) -> Any:
+    if len(distinct := np.unique(bound)) == 1:
+        bound = distinct[0]
+    return np.where(np.isinf(bound), np.array(None), bound).tolist()
