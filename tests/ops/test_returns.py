@@ -8,7 +8,14 @@ from tiller.core.errors import TillerError
 
 numbers, fractions = st.floats(-10, 10), st.floats(0, 1)
 flags = st.sampled_from([False, False, False, True])
-rollouts = st.lists(st.tuples(numbers, numbers, numbers, flags, flags), min_size=1, max_size=70)
+
+
+def sequences(*fields):
+    """Lists of steps whose lengths spread evenly, since short and long ones are summed differently."""
+    return st.integers(1, 70).flatmap(lambda size: st.lists(st.tuples(*fields), min_size=size, max_size=size))
+
+
+rollouts = sequences(numbers, numbers, numbers, flags, flags)
 
 
 def columns(rollout):
@@ -56,7 +63,7 @@ def test_n_step_returns_match_a_loop(rollout, gamma, n):
         assert result.returns[t].item() == pytest.approx(total + discount * window[-1][2], abs=1e-9)
 
 
-@given(st.lists(st.tuples(numbers, numbers, fractions), min_size=1, max_size=70), fractions)
+@given(sequences(numbers, numbers, fractions), fractions)
 def test_lambda_returns_match_a_loop(steps, lam):
     expected = [steps[-1][1]]
     for reward, after, continues in reversed(steps):
@@ -75,6 +82,14 @@ def test_a_million_steps_are_summed_exactly():
     assert torch.equal(returns, (1000 - step % 1000).double())
 
 
+def test_a_long_rollout_is_differentiable_and_compiles():
+    torch.manual_seed(0)
+    inputs = [torch.rand(2, 37, dtype=torch.float64, requires_grad=True) for _ in range(3)]
+    assert torch.autograd.gradcheck(lambda *x: ops.lambda_return(*x, lam=0.9), inputs, fast_mode=True)
+    compiled = torch.compile(ops.lambda_return, fullgraph=True, backend="aot_eager")
+    torch.testing.assert_close(compiled(*inputs, lam=0.9), ops.lambda_return(*inputs, lam=0.9))
+
+
 ESTIMATORS = {
     "returns_to_go": lambda r, v, done: ops.returns_to_go(r, done, gamma=0.9),
     "lambda_return": lambda r, v, done: ops.lambda_return(r, v, 0.9 * ~done, lam=0.8),
@@ -86,8 +101,8 @@ ESTIMATORS = {
 @pytest.mark.parametrize("poison", [torch.nan, torch.inf, 1e30])
 @pytest.mark.parametrize("estimate", ESTIMATORS.values(), ids=ESTIMATORS)
 def test_nothing_after_a_termination_reaches_back(estimate, poison):
-    for end in range(10):
-        rewards, next_values, done = torch.ones(11), torch.ones(11), torch.arange(11) == end
+    for end in range(36):
+        rewards, next_values, done = torch.ones(37), torch.ones(37), torch.arange(37) == end
         clean = estimate(rewards, next_values, done)
         rewards[end + 1 :] = next_values[end:] = poison
         assert torch.equal(estimate(rewards, next_values, done)[: end + 1], clean[: end + 1])

@@ -14,6 +14,9 @@ from torch.nn.functional import pad
 from tiller.core.errors import TillerError
 from tiller.ops._checks import check_floating, check_fraction, check_positive, check_same_shape
 
+# Up to this many steps, as in an imagined rollout, going back one step at a time is quicker than halving.
+_STEPWISE_LENGTH = 16
+
 
 class NStepRewards(NamedTuple):
     """For the window from each step: its discounted rewards, its length, and the weight of the value after it."""
@@ -55,6 +58,7 @@ def lambda_return(rewards: Tensor, next_values: Tensor, continues: Tensor, *, la
 
     All shapes are (..., T). `continues` includes the discount: c is gamma times the chance that the step did not
     terminate, as a world model predicts it. For real steps, which can be truncated, use the targets of `gae`.
+    A c of exactly 0 is a cut, and no gradient passes through it.
     """
     _check_steps(rewards, next_values=next_values, continues=continues)
     check_fraction(lam=lam)
@@ -79,7 +83,7 @@ def gae(
     """
     _check_steps(rewards, values=values, next_values=next_values, terminated=terminated, truncated=truncated)
     check_fraction(gamma=gamma, lam=lam)
-    deltas = rewards + gamma * next_values.masked_fill(terminated.bool(), 0) - values
+    deltas = torch.add(rewards - values, torch.where(terminated.bool(), 0, next_values), alpha=gamma)
     goes_on = terminated.logical_or(truncated).logical_not()
     advantages = _discounted_sum(deltas, gamma * lam * goes_on.to(deltas.dtype))
     return Advantages(advantages, advantages + values)
@@ -138,6 +142,12 @@ def _discounted_sum(terms: Tensor, discounts: Tensor) -> Tensor:
     length = terms.shape[-1]
     if length <= 1:
         return terms
+    if length <= _STEPWISE_LENGTH:
+        sums = [terms[..., -1]]
+        steps = zip(terms.unbind(-1), discounts.unbind(-1), discounts.bool().unbind(-1), strict=True)
+        for term, discount, goes_on in list(steps)[-2::-1]:
+            sums.append(torch.where(goes_on, torch.addcmul(term, discount, sums[-1]), term))
+        return torch.stack(sums[::-1], -1)
     if length % 2:
         terms, discounts = pad(terms, (0, 1)), pad(discounts, (0, 1))
     even, odd = terms[..., 0::2], terms[..., 1::2]

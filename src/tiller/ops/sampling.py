@@ -25,7 +25,7 @@ def epsilon_greedy(
     elif epsilon.ndim and epsilon.shape != batch:
         raise TillerError(f"epsilon must be a scalar or have shape {tuple(batch)}, got {tuple(epsilon.shape)}.")
     best = best_index(values, mask)
-    explore = torch.rand(batch, device=values.device, generator=generator) < epsilon
+    explore = torch.empty_like(best, dtype=torch.bool).bernoulli_(epsilon, generator=generator)
     if mask is None:
         drawn = torch.randint(values.shape[-1], batch, device=values.device, generator=generator)
     else:
