@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -74,7 +74,7 @@ class Specs:
 
     observation: Spec
     action: Spec
-    reward: Spec = Box(())  # noqa: RUF009 (a Box is immutable)
+    reward: Spec = field(default_factory=lambda: Box(()))
 
 
 def spec_leaves(spec: Spec) -> dict[str, Box | Discrete]:
