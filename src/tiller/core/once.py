@@ -3,26 +3,25 @@
 import logging
 import threading
 import warnings
-from collections.abc import Hashable
 
-_said: set[Hashable] = set()
+_said: set[tuple[object, ...]] = set()
 _lock = threading.Lock()
 
 
 def warn_once(message: str, category: type[Warning] = UserWarning, *, stacklevel: int = 1) -> None:
     """`warnings.warn`, but only the first time for this message and category, from whichever line."""
-    if _is_new((category, message)):
+    if _is_new(category, message):
         warnings.warn(message, category, stacklevel=stacklevel + 1)
 
 
 def log_once(message: str, level: int = logging.INFO, *, logger: logging.Logger | None = None) -> None:
     """Log to `logger` (by default "tiller") once for this message and level. A call below its level does not count."""
     logger = logger or logging.getLogger("tiller")
-    if logger.isEnabledFor(level) and _is_new((logger.name, level, message)):
+    if logger.isEnabledFor(level) and _is_new(logger.name, level, message):
         logger.log(level, message, stacklevel=2)
 
 
-def _is_new(key: Hashable) -> bool:
+def _is_new(*key: object) -> bool:
     with _lock:
         new = key not in _said
         _said.add(key)

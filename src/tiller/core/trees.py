@@ -4,6 +4,7 @@
 """
 
 import copy
+import weakref
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
@@ -145,9 +146,11 @@ def _detach(tree: Tree, copies: dict[int, Any]) -> Tree:
             return leaf.detach()
         if not isinstance(leaf, Distribution | Transform):
             return leaf
-        if id(leaf) not in copies:  # a transform and its inverse refer to each other
+        if id(leaf) not in copies:  # parts may refer to each other
             copies[id(leaf)] = twin = copy.copy(leaf)
-            vars(twin).update(_detach(vars(twin), copies))
+            # A weak reference is a transform's cached inverse, which belongs to the original and is made on demand.
+            held = {key: None if isinstance(value, weakref.ref) else value for key, value in vars(leaf).items()}
+            vars(twin).update(_detach(held, copies))
         return copies[id(leaf)]
 
     return _map(cut, tree)
