@@ -58,7 +58,6 @@ class Bundle:
         for parameter in self.parameters(*names):
             if parameter.requires_grad:
                 self._frozen[id(parameter)] = parameter.requires_grad_(False)
-                parameter.grad = None  # or an optimiser would go on applying it
 
     def unfreeze(self, *names: str) -> None:
         """Undo `freeze`. What was frozen by other means, such as a target network, stays frozen."""

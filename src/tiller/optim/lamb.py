@@ -1,6 +1,6 @@
 """The LAMB optimiser."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
@@ -11,6 +11,8 @@ from torch.optim.adam import adam as adam_step
 from tiller.core.errors import TillerError
 from tiller.optim._foreach import foreach
 from tiller.optim.optimizers import clip_factor, joint_norm, optimized
+
+_CPU_CHUNK = 2**17  # elements
 
 
 class Lamb(Optimizer):
@@ -58,11 +60,11 @@ class Lamb(Optimizer):
             limit = self.defaults["max_grad_norm"]
             factor = clip_factor(joint_norm(gradients), limit) if gradients and limit is not None else None
             for group in self.param_groups:
-                if weights := [parameter for parameter in group["params"] if parameter.grad is not None]:
-                    self._step_group(group, weights, factor)
+                for weights in _chunks(parameter for parameter in group["params"] if parameter.grad is not None):
+                    self._update(group, weights, factor)
         return loss
 
-    def _step_group(self, group: dict[str, Any], weights: list[Any], factor: Tensor | None) -> None:
+    def _update(self, group: dict[str, Any], weights: list[Any], factor: Tensor | None) -> None:
         states = [self.state[weight] for weight in weights]
         for weight, state in zip(weights, states, strict=True):
             if not state:
@@ -93,6 +95,19 @@ class Lamb(Optimizer):
         else:
             trust = weights[0].new_ones(len(weights))
         foreach.addcmul_(weights, updates, list((trust * -group["lr"]).unbind()))
+
+
+def _chunks(weights: Iterable[Tensor]) -> Iterator[list[Tensor]]:
+    """Runs of weights to update together: all of them on a GPU, and on a CPU few enough to stay in cache."""
+    chunk, size = [], 0
+    for weight in weights:
+        chunk.append(weight)
+        size += weight.numel()
+        if weight.is_cpu and size >= _CPU_CHUNK:
+            yield chunk
+            chunk, size = [], 0
+    if chunk:
+        yield chunk
 
 
 def _laid_out_like(weight: Tensor, gradient: Tensor) -> Tensor:
