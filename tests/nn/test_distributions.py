@@ -100,10 +100,11 @@ def test_gradients_match_finite_differences_given_a_generator():
 
 
 def test_compiles_without_graph_breaks_or_host_reads():
-    x, y = torch.randn(2, 4, 3)
-    with torch.random.fork_rng():
-        compiled = torch.compile(everything, fullgraph=True, backend="aot_eager")(x, y)
-    torch.testing.assert_close(compiled, everything(x, y))
+    for batch in (4, 5):  # the second size is compiled as a dynamic shape
+        x, y = torch.randn(2, batch, 3)
+        with torch.random.fork_rng():
+            compiled = torch.compile(everything, fullgraph=True, backend="aot_eager")(x, y)
+        torch.testing.assert_close(compiled, everything(x, y))
     assert all(out.is_meta for out in everything(x.to("meta"), y.to("meta")))
 
 

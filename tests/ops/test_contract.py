@@ -89,4 +89,5 @@ def test_gradients_match_finite_differences(name):
 @pytest.mark.parametrize("name", ALL)
 def test_compiles_without_graph_breaks(name):
     compiled = torch.compile(ALL[name], fullgraph=True, backend="aot_eager")
-    torch.testing.assert_close(compiled(*inputs(2)), ALL[name](*inputs(2)))
+    for batch in (2, 3):  # the second size is compiled as a dynamic shape
+        torch.testing.assert_close(compiled(*inputs(batch)), ALL[name](*inputs(batch)))

@@ -42,7 +42,7 @@ def test_gumbel_noise_has_the_right_moments(dtype):
 
 
 def test_gumbel_noise_is_finite_for_a_uniform_draw_of_zero(monkeypatch):
-    monkeypatch.setattr(torch, "rand", lambda *_, **__: torch.tensor([0, 1 - 2**-24]))
+    monkeypatch.setattr(torch.Tensor, "uniform_", lambda *_, **__: torch.tensor([0, 1 - 2**-24]))
     assert ops.gumbel_noise(torch.empty(2)).isfinite().all()
 
 

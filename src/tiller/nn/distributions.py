@@ -96,8 +96,8 @@ class TanhNormal(_Squashed):
 
     def rsample_pre_tanh(self, sample_shape: Sequence[int] = (), *, generator: torch.Generator | None = None) -> Tensor:
         """A differentiable draw of u. Store this rather than the action to score it exactly later, as PPO must."""
-        shape = (*sample_shape, *self.loc.shape)
-        noise = torch.randn(shape, dtype=self.loc.dtype, device=self.loc.device, generator=generator)
+        # torch.randn, given the generator argument, fails to compile once the batch size varies.
+        noise = self.loc.new_empty((*sample_shape, *self.loc.shape)).normal_(generator=generator)
         return torch.addcmul(self.loc, self.scale, noise)
 
     def rsample(self, sample_shape: Sequence[int] = (), *, generator: torch.Generator | None = None) -> Tensor:

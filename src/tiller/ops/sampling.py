@@ -27,9 +27,9 @@ def epsilon_greedy(
     best = best_index(values, mask)
     explore = torch.empty_like(best, dtype=torch.bool).bernoulli_(epsilon, generator=generator)
     if mask is None:
-        drawn = torch.randint(values.shape[-1], batch, device=values.device, generator=generator)
+        drawn = torch.randint_like(best, values.shape[-1], generator=generator)
     else:
-        drawn = best_index(torch.rand(values.shape, device=values.device, generator=generator), mask)
+        drawn = best_index(_uniform(values, generator), mask)
     return torch.where(explore, drawn, best)
 
 
@@ -39,10 +39,8 @@ def gumbel_noise(like: Tensor, *, generator: torch.Generator | None = None) -> T
     The argmax of logits plus this noise is a sample from their softmax (Maddison et al. 2014).
     """
     check_floating(like=like)
-    # Half precision has too few uniform values to reach the tails.
-    dtype = torch.promote_types(like.dtype, torch.float32)
-    uniform = torch.rand(like.shape, dtype=dtype, device=like.device, generator=generator)
-    return uniform.clamp_(min=torch.finfo(dtype).tiny).log_().neg_().log_().neg_().to(like.dtype)
+    uniform = _uniform(like, generator)
+    return uniform.clamp_(min=torch.finfo(uniform.dtype).tiny).log_().neg_().log_().neg_().to(like.dtype)
 
 
 def gumbel_softmax(
@@ -102,6 +100,13 @@ def target_entropy(action: Spec, *, portion: float = 0.2, floor: float = 0.3) ->
         else:
             total -= math.prod(leaf.shape)
     return total
+
+
+def _uniform(like: Tensor, generator: torch.Generator | None) -> Tensor:
+    # Half precision has too few uniform values to reach the tails.
+    dtype = torch.promote_types(like.dtype, torch.float32)
+    # torch.rand, given the generator argument, fails to compile once the batch size varies.
+    return like.new_empty(like.shape, dtype=dtype).uniform_(generator=generator)
 
 
 def _straight_through(scores: Tensor, probs: Tensor) -> Tensor:
