@@ -1,0 +1,100 @@
+"""Specs, batch types, the two protocols, errors, and helpers for trees and processes."""
+
+from tiller.core.batches import (
+    Batch,
+    Decision,
+    Sampling,
+    Step,
+    Transitions,
+    TransitionSampling,
+    Update,
+    Windows,
+    WindowSampling,
+)
+from tiller.core.config import Count, NonNegative, Positive, PositiveShare, Share, preset, settings
+from tiller.core.distributed import Worker, init_distributed
+from tiller.core.errors import NonFiniteError, TillerError
+from tiller.core.mode import current_mode, execution_mode
+from tiller.core.once import log_once, warn_once
+from tiller.core.pacing import Periodic, report_interval
+from tiller.core.ports import reserve_ports
+from tiller.core.protocols import Agent, AgentConfig, EncoderFactory, Policy, Setup
+from tiller.core.seeding import preserve_rng, rng_state, seed_everything, set_rng_state, use_deterministic_kernels
+from tiller.core.specs import Box, Discrete, Spec, Specs, flat_size, lookup, spec_leaves, zeros
+from tiller.core.statistics import Moments, Statistics
+from tiller.core.trees import (
+    NAMESPACE,
+    Tree,
+    batch_shape,
+    check_finite,
+    detach,
+    match_rank,
+    merge_leading,
+    repeat_new_axis,
+    reset_state,
+    to_numpy,
+    to_torch,
+    tree_device,
+)
+
+__all__ = [
+    "NAMESPACE",
+    "Agent",
+    "AgentConfig",
+    "Batch",
+    "Box",
+    "Count",
+    "Decision",
+    "Discrete",
+    "EncoderFactory",
+    "Moments",
+    "NonFiniteError",
+    "NonNegative",
+    "Periodic",
+    "Policy",
+    "Positive",
+    "PositiveShare",
+    "Sampling",
+    "Setup",
+    "Share",
+    "Spec",
+    "Specs",
+    "Statistics",
+    "Step",
+    "TillerError",
+    "TransitionSampling",
+    "Transitions",
+    "Tree",
+    "Update",
+    "WindowSampling",
+    "Windows",
+    "Worker",
+    "batch_shape",
+    "check_finite",
+    "current_mode",
+    "detach",
+    "execution_mode",
+    "flat_size",
+    "init_distributed",
+    "log_once",
+    "lookup",
+    "match_rank",
+    "merge_leading",
+    "preserve_rng",
+    "preset",
+    "repeat_new_axis",
+    "report_interval",
+    "reserve_ports",
+    "reset_state",
+    "rng_state",
+    "seed_everything",
+    "set_rng_state",
+    "settings",
+    "spec_leaves",
+    "to_numpy",
+    "to_torch",
+    "tree_device",
+    "use_deterministic_kernels",
+    "warn_once",
+    "zeros",
+]

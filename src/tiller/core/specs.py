@@ -65,7 +65,7 @@ class Discrete:
         return f"discrete from {self.start} to {self.start + self.n - 1}"
 
 
-Spec: TypeAlias = "Box | Discrete | Mapping[str, Spec]"
+Spec: TypeAlias = Box | Discrete | Mapping[str, "Spec"]
 
 
 @dataclass(frozen=True, kw_only=True)

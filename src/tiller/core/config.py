@@ -1,0 +1,58 @@
+"""Agent settings: frozen, keyword-only dataclasses that check their values."""
+
+import dataclasses
+import difflib
+import functools
+from collections.abc import Iterable
+from typing import Annotated, Any, TypeVar, dataclass_transform
+
+import pydantic
+
+from tiller.core.errors import TillerError
+
+T = TypeVar("T")
+
+Count = Annotated[int, pydantic.Field(gt=0)]
+Positive = Annotated[float, pydantic.Field(gt=0)]
+NonNegative = Annotated[float, pydantic.Field(ge=0)]
+Share = Annotated[float, pydantic.Field(ge=0, le=1)]
+PositiveShare = Annotated[float, pydantic.Field(gt=0, le=1)]
+
+
+@dataclass_transform(frozen_default=True, kw_only_default=True)
+def settings(cls: type[T]) -> type[T]:
+    """Make `cls` a frozen, keyword-only dataclass that refuses unknown names and values outside their annotations."""
+    checks = pydantic.ConfigDict(extra="forbid", allow_inf_nan=False)
+    checked: Any = pydantic.dataclasses.dataclass(cls, frozen=True, kw_only=True, config=checks)
+    validate = checked.__init__
+
+    @functools.wraps(validate)
+    def init(self: T, **values: Any) -> None:
+        names = [field.name for field in dataclasses.fields(checked)]
+        for name in values:
+            require_known(name, names, f"a setting of {cls.__name__}")
+        try:
+            validate(self, **values)
+        except pydantic.ValidationError as error:
+            first = error.errors()[0]
+            where = f"{cls.__name__}.{first['loc'][0]} = {first['input']!r}" if first["loc"] else cls.__name__
+            raise TillerError(f"{where}: {first['msg'].removeprefix('Value error, ')}.") from None
+
+    checked.__init__ = init
+    return checked
+
+
+def preset(config_type: type[T], name: str, **changes: Any) -> T:
+    """The settings listed under `name` in the class's `presets` mapping, with `changes` on top."""
+    presets = getattr(config_type, "presets", {})
+    require_known(name, presets, f"a preset of {config_type.__name__}")
+    return config_type(**{**presets[name], **changes})
+
+
+def require_known(name: str, known: Iterable[str], what: str) -> None:
+    """Refuse a name that is not among `known`, offering the nearest one or else the whole list."""
+    choices = list(known)
+    if name not in choices:
+        near = difflib.get_close_matches(name, choices, n=1)
+        hint = f"Did you mean '{near[0]}'?" if near else f"The choices are: {', '.join(choices) or 'none'}."
+        raise TillerError(f"'{name}' is not {what}. {hint}")

@@ -1,0 +1,96 @@
+"""Linear layers, and the fast path that runs a stack of them as one autograd node."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from tiller.nn.kernels import Kernel
+
+
+class Linear(nn.Module):
+    """y = x W^T + b, initialised as `torch.nn.Linear` is, on the kernel that `use_kernel` gives it.
+
+    With `members`, it is that many independent layers, and maps (members, ..., inputs) to (members, ..., outputs).
+    Only a `hidden` layer, one that neither reads a network's input nor writes its output, may compute in bf16.
+    """
+
+    def __init__(self, inputs: int, outputs: int, *, members: int | None = None, hidden: bool = False) -> None:
+        super().__init__()
+        lead, bound = () if members is None else (members,), 1 / math.sqrt(inputs)
+        self.weight = nn.Parameter(torch.empty(*lead, outputs, inputs).uniform_(-bound, bound))
+        self.bias = nn.Parameter(torch.empty(*lead, outputs).uniform_(-bound, bound))
+        self.may_use_bf16 = hidden and min(inputs, outputs) >= 64
+        self.kernel: Kernel | None = None
+
+    def forward(self, x: Tensor) -> Tensor:
+        return relu_stack(x, [self])
+
+    def extra_repr(self) -> str:
+        return f"weight={tuple(self.weight.shape)}, kernel={self.kernel}"
+
+
+def use_kernel(module: nn.Module, kernel: Kernel | None) -> None:
+    """Put every `Linear` in `module` on `kernel` while in training mode. None, and eval mode, mean plain torch."""
+    for layer in module.modules():
+        if isinstance(layer, Linear):
+            layer.kernel = kernel
+
+
+def relu_stack(x: Tensor, layers: Sequence[Linear]) -> Tensor:
+    """Apply `layers` in turn, with a ReLU between each two."""
+    first = layers[0]
+    parameters = [parameter for layer in layers for parameter in (layer.weight, layer.bias)]
+    rows = x.reshape(*parameters[1].shape[:-1], -1, x.shape[-1])
+    if first.kernel and first.training and x.dtype == torch.float32 and not torch.compiler.is_compiling():
+        dtypes = [first.kernel.dtype if layer.may_use_bf16 else torch.float32 for layer in layers]
+        y = _FastStack.apply(first.kernel, dtypes, rows, *parameters)
+    else:
+        y = _plain_stack(rows, parameters)
+    return y.view(*x.shape[:-1], y.shape[-1])
+
+
+def _plain_stack(x: Tensor, parameters: Sequence[Tensor]) -> Tensor:
+    for at in range(0, len(parameters), 2):
+        weight, bias = parameters[at : at + 2]
+        x = x.relu() if at else x
+        x = nn.functional.linear(x, weight, bias) if weight.dim() == 2 else bias[:, None].baddbmm(x, weight.mT)
+    return x
+
+
+class _FastStack(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, kernel: Kernel, dtypes: list[torch.dtype], x: Tensor, *parameters: Tensor) -> Tensor:
+        y, operands = x, []
+        for i, dtype in enumerate(dtypes):
+            y, weight, bias = y.to(dtype), parameters[2 * i].to(dtype), parameters[2 * i + 1].to(dtype)
+            operands += [y, weight]
+            y = kernel.linear(y, weight, bias, relu=i < len(dtypes) - 1)
+        ctx.kernel = kernel
+        ctx.save_for_backward(*operands, x, *parameters)
+        return y.float()
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        kernel, needed, saved = ctx.kernel, ctx.needs_input_grad[2:], ctx.saved_tensors
+        operands, inputs = saved[: -len(needed)], saved[-len(needed) :]
+        if torch.is_grad_enabled():  # A second derivative is coming, and that needs autograd's own graph.
+            wanted = [tensor for tensor, need in zip(inputs, needed, strict=True) if need]
+            found = iter(torch.autograd.grad(_plain_stack(inputs[0], inputs[1:]), wanted, grad, create_graph=True))
+            return None, None, *(next(found) if need else None for need in needed)
+        grads: list[Tensor | None] = [None] * len(needed)
+        grad = grad.contiguous()
+        for at in reversed(range(0, len(operands), 2)):
+            x, weight = operands[at : at + 2]
+            grad = grad.to(x.dtype)
+            if needed[at + 1]:
+                grads[at + 1] = kernel.matmul(grad.mT, x).float()
+            if needed[at + 2]:
+                grads[at + 2] = grad.sum(-2).float()
+            if at:
+                grad = kernel.relu_backward_(kernel.matmul(grad, weight), x)
+            elif needed[0]:
+                grads[0] = kernel.matmul(grad, weight).float()
+        return None, None, *grads

@@ -1,0 +1,148 @@
+"""Scalers between an environment's units and a network's. Their constants are buffers, saved with the policy."""
+
+import math
+from collections.abc import Mapping
+from typing import Literal, Self, TypeAlias, get_args
+
+import numpy as np
+import numpy.typing as npt
+import torch
+from torch import Tensor, nn
+
+from tiller.core.config import require_known
+from tiller.core.errors import TillerError
+from tiller.core.specs import Box, Discrete, Spec, lookup, spec_leaves
+from tiller.core.statistics import Moments, Statistics
+from tiller.core.trees import Tree
+
+RewardScaling: TypeAlias = Literal["return-range", "standard", "none"]
+
+
+def scaled_spec(spec: Spec) -> Spec:
+    """An observation spec as a network sees it: float leaves keyed by dotted path, discrete ones as one-hots."""
+    leaves = {
+        path: Box((leaf.n,) if isinstance(leaf, Discrete) else leaf.shape) for path, leaf in spec_leaves(spec).items()
+    }
+    return leaves if isinstance(spec, Mapping) else leaves[""]
+
+
+class ObservationScaler(nn.Module):
+    """Maps raw observations (..., *shape) to float32 ones that follow `scaled_spec(spec)`.
+
+    A continuous leaf becomes (x - mean) / deviation ("standard"), or has its range mapped to [-1, 1] ("min-max"), from
+    `moments` by dotted path; without them it passes unchanged. A constant element gets the divisor 1. An image is
+    divided by 255, and a discrete leaf becomes a one-hot. Nothing here changes after construction.
+    """
+
+    def __init__(
+        self,
+        spec: Spec,
+        moments: Mapping[str, Moments] | None = None,
+        method: Literal["standard", "min-max"] = "standard",
+    ) -> None:
+        super().__init__()
+        require_known(method, ("standard", "min-max"), "a way to scale observations")
+        leaves = spec_leaves(spec)
+        self.paths = list(leaves)
+        self.leaves = nn.ModuleList(
+            _LeafScaler(leaf, (moments or {}).get(path), method) for path, leaf in leaves.items()
+        )
+
+    def forward(self, observation: Tree) -> Tree:
+        scaled = {path: leaf(lookup(observation, path)) for path, leaf in zip(self.paths, self.leaves, strict=True)}
+        return scaled.get("", scaled)
+
+
+class _LeafScaler(nn.Module):
+    def __init__(self, spec: Box | Discrete, moments: Moments | None, method: str) -> None:
+        super().__init__()
+        self.spec = spec
+        if isinstance(spec, Box) and not spec.is_image:
+            centre, spread = np.zeros(spec.shape), np.ones(spec.shape)
+            if moments and method == "standard":
+                centre, spread = moments.mean, _divisor(moments.std, moments)
+            elif moments:
+                centre, spread = (moments.max + moments.min) / 2, _divisor((moments.max - moments.min) / 2, moments)
+            self.centre, self.spread = _buffer(centre), _buffer(spread)
+
+    def forward(self, x: Tensor) -> Tensor:
+        if isinstance(self.spec, Discrete):
+            return nn.functional.one_hot(x.long() - self.spec.start, self.spec.n).float()
+        _require_shape(x, self.spec, "observation")
+        return x / 255 if self.spec.is_image else ((x - self.centre) / self.spread).float()
+
+
+class ActionScaler(nn.Module):
+    """Maps a continuous action within its bounds to a flat vector in [-1, 1], and a discrete one to an index from 0."""
+
+    def __init__(self, spec: Spec) -> None:
+        super().__init__()
+        if isinstance(spec, Mapping):
+            raise TillerError("Actions must be one continuous array or one discrete choice, not a dict.")
+        self.spec = spec
+        if isinstance(spec, Box):
+            if not (np.isfinite(spec.low).all() and np.isfinite(spec.high).all()):
+                raise TillerError("Continuous actions need finite bounds.")
+            self.low, self.high = _buffer(spec.low.ravel()), _buffer(spec.high.ravel())
+
+    def forward(self, action: Tensor) -> Tensor:
+        """From the environment's units. An action past a bound counts as on it."""
+        if isinstance(self.spec, Discrete):
+            return action.long() - self.spec.start
+        _require_shape(action, self.spec, "action")
+        flat = action.reshape(*action.shape[: action.dim() - len(self.spec.shape)], len(self.low)).float()
+        width = self.high - self.low
+        return (2 * flat.clamp(self.low, self.high) - self.low - self.high) / width.where(width > 0, 1)
+
+    def inverse(self, scaled: Tensor) -> Tensor:
+        """To the environment's units, always within the bounds."""
+        if isinstance(self.spec, Discrete):
+            return scaled + self.spec.start
+        flat = self.low.lerp(self.high, (scaled + 1) / 2).clamp(self.low, self.high)
+        return flat.reshape((*scaled.shape[:-1], *self.spec.shape))
+
+
+class RewardScaler(nn.Module):
+    """r -> scale * (clip(r, low, high) + shift), elementwise."""
+
+    def __init__(self, scale: float = 1.0, shift: float = 0.0, low: float = -math.inf, high: float = math.inf) -> None:
+        super().__init__()
+        if low > high:
+            raise TillerError(f"low must not exceed high, got {low} and {high}.")
+        # Finite, so that a checkpoint with any infinity in it can be taken as broken.
+        largest = torch.finfo(torch.float32).max
+        self.scale, self.shift = _buffer(scale), _buffer(shift)
+        self.low, self.high = _buffer(max(low, -largest)), _buffer(min(high, largest))
+
+    @classmethod
+    def named(cls, method: RewardScaling, statistics: Statistics | None) -> Self:
+        """A scaler fitted to the logs, or one that changes nothing if there are none.
+
+        "standard" gives the logged rewards mean 0 and deviation 1. "return-range" puts the best and the worst logged
+        return 1,000 apart (Kostrikov et al., 2021).
+        """
+        require_known(method, get_args(RewardScaling), "a way to scale rewards")
+        if statistics is None or method == "none":
+            return cls()
+        rewards, returns = statistics.rewards, statistics.returns
+        if method == "standard":
+            return cls(scale=1 / float(_divisor(rewards.std, rewards)), shift=-float(rewards.mean))
+        # With a single episode there is no range, and the size of its return is the only measure of the units.
+        return cls(scale=1000 / (float(returns.max - returns.min) or abs(float(returns.max)) or 1000))
+
+    def forward(self, reward: Tensor) -> Tensor:
+        return (reward.clamp(self.low, self.high) + self.shift) * self.scale
+
+
+def _divisor(spread: npt.NDArray[np.float64], moments: Moments) -> npt.NDArray[np.float64]:
+    """`spread`, or 1 where the values differ by no more than float32's rounding."""
+    return np.where(moments.max - moments.min > np.finfo(np.float32).eps * np.abs(moments.mean), spread, 1.0)
+
+
+def _buffer(values: npt.ArrayLike) -> Tensor:
+    return nn.Buffer(torch.tensor(np.array(values), dtype=torch.float32))
+
+
+def _require_shape(x: Tensor, spec: Box, what: str) -> None:
+    if x.shape[x.dim() - len(spec.shape) :] != spec.shape:
+        raise TillerError(f"Each {what} must have shape {spec.shape}, but the batch has shape {tuple(x.shape)}.")
