@@ -1,0 +1,82 @@
+"""The episode store: flat columns and an episode index."""
+
+import functools
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+import numpy.typing as npt
+
+from tiller.core.specs import Box, Specs, lookup, spec_leaves
+from tiller.core.statistics import Moments, Statistics
+from tiller.core.trees import Tree
+
+Array: TypeAlias = npt.NDArray[Any]
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Dataset:
+    """Logged episodes, end to end, in the log's own units and dtypes. Make one with `load_dataset` or `from_steps`.
+
+    An episode of T steps has T actions and T rewards. It has T + 1 observations if its final one was logged, else T.
+    """
+
+    observations: Tree
+    actions: Array
+    rewards: Array
+    action_masks: Array | None = None
+    """One row for each observation: which discrete actions were legal."""
+    lengths: Array
+    """The number of steps of each episode."""
+    terminated: Array
+    """For each episode, whether the task ended. Otherwise the episode was cut short, and values bootstrap."""
+    has_final_observation: Array
+    specs: Specs
+    """As far as the data shows them: the bounds of a continuous action are the extremes logged, unless declared."""
+    source: str = "the data"
+    warnings: tuple[str, ...] = ()
+    """Every guess that reading made, and everything that training will leave out."""
+
+    def __repr__(self) -> str:
+        return f"<Dataset of {self.episodes:,} episodes and {self.steps:,} steps, from {self.source}>"
+
+    @property
+    def episodes(self) -> int:
+        return len(self.lengths)
+
+    @property
+    def steps(self) -> int:
+        return len(self.rewards)
+
+    @functools.cached_property
+    def starts(self) -> Array:
+        """The first step of each episode."""
+        return np.cumsum(self.lengths) - self.lengths
+
+    @functools.cached_property
+    def returns(self) -> Array:
+        """The undiscounted return of each episode."""
+        return np.add.reduceat(self.rewards, self.starts, dtype=np.float64)
+
+    @functools.cached_property
+    def statistics(self) -> Statistics:
+        """The summaries that agents are built with."""
+        observations = {
+            path: Moments.of(lookup(self.observations, path))
+            for path, leaf in spec_leaves(self.specs.observation).items()
+            if isinstance(leaf, Box) and not leaf.is_image
+        }
+        return Statistics(
+            observations=observations,
+            rewards=Moments.of(self.rewards),
+            returns=Moments.of(self.returns),
+            longest_episode=int(self.lengths.max()),
+        )
+
+
+def named_columns(name: str, tree: Tree) -> dict[str, Array]:
+    """The arrays of a tree, each under `name` and its dotted path."""
+    if not isinstance(tree, Mapping):
+        return {name: tree}
+    return {path: leaf for key in sorted(tree) for path, leaf in named_columns(f"{name}.{key}", tree[key]).items()}

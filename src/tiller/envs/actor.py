@@ -1,0 +1,52 @@
+"""A policy for one live episode at a time."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, cast
+
+import numpy as np
+import numpy.typing as npt
+import torch
+
+from tiller.core import Discrete, Policy, Spec, Step, TillerError, Tree, execution_mode, lookup, to_numpy, to_torch
+from tiller.envs.episodes import policy_device
+
+
+class Actor:
+    """Keeps a policy's state between calls: NumPy in, NumPy out. It puts the policy in eval mode."""
+
+    def __init__(self, policy: Policy, *, explore: bool = False) -> None:
+        cast(torch.nn.Module, policy).eval()
+        self._policy, self._explore, self._device = policy, explore, policy_device(policy)
+        self.reset()
+
+    def reset(self) -> None:
+        """Start a new episode."""
+        self._state = self._policy.initial_state(1)
+
+    def __call__(self, observation: Tree, reward: float = 0.0, *, action_mask: npt.ArrayLike | None = None) -> Any:
+        """The action for one observation. `reward` is the one that came with it."""
+        if not math.isfinite(reward):
+            raise TillerError(f"The reward is {reward}, so no action was chosen.")
+        step = Step(
+            observation=self._batch_of_one(observation, self._policy.specs.observation, "observation"),
+            reward=torch.tensor([float(reward)], device=self._device),
+            action_mask=None if action_mask is None else to_torch(np.asarray(action_mask, bool)[None], self._device),
+        )
+        with torch.inference_mode(), execution_mode("eval"):
+            decision = self._policy.act(step, self._state, explore=self._explore)
+        self._state = decision.state
+        return to_numpy(decision.action)[0]
+
+    def _batch_of_one(self, value: Tree, spec: Spec, name: str) -> Tree:
+        if isinstance(spec, Mapping):
+            return {key: self._batch_of_one(lookup(value, key), spec[key], f"{name} '{key}'") for key in spec}
+        array = np.asarray(value)
+        if array.dtype.kind not in "biuf" or not np.isfinite(array).all():
+            raise TillerError(f"The {name} must hold finite numbers, got {value}.")
+        if isinstance(spec, Discrete):
+            if array.shape or array.item() not in range(spec.start, spec.start + spec.n):
+                raise TillerError(f"The {name} must be {spec}, got {value}.")
+        elif array.shape != spec.shape:
+            raise TillerError(f"The {name} must have shape {spec.shape}, got {array.shape}.")
+        return to_torch(array[None], self._device)

@@ -1,0 +1,70 @@
+"""Gymnasium environments from ids or factories, and specs from their spaces."""
+
+import contextlib
+from collections.abc import Callable, Mapping
+from typing import Any, TypeAlias
+
+import gymnasium as gym
+
+from tiller.core.errors import TillerError
+from tiller.core.specs import Box, Discrete, Spec, Specs, spec_leaves
+
+EnvSource: TypeAlias = str | Callable[[], gym.Env[Any, Any]]
+"""A Gymnasium id ("module:Id" imports the module first), or a function that makes a new environment on each call."""
+
+
+def make_env(env: EnvSource) -> gym.Env[Any, Any]:
+    if callable(env):
+        return env()
+    if not isinstance(env, str):
+        raise TillerError("Give an environment's id or a function that makes one, since several copies are needed.")
+    try:
+        return gym.make(env, disable_env_checker=True)
+    except (gym.error.Error, ImportError) as error:
+        if "mujoco" in str(error).lower() and isinstance(error, gym.error.DependencyNotInstalled):
+            raise TillerError(f"{env} needs MuJoCo. In Tiller's folder, run: pip install '.[mujoco]'") from None
+        raise TillerError(f"Cannot make the environment '{env}': {error}") from None
+
+
+def env_name(env: EnvSource) -> str:
+    return env if isinstance(env, str) else "the environment"
+
+
+def spec_from_space(space: gym.Space[Any]) -> Spec:
+    """The spec of a Box or Discrete space, or of a Dict of them."""
+    if isinstance(space, gym.spaces.Box):
+        return Box(space.shape, space.low, space.high, space.dtype)
+    if isinstance(space, gym.spaces.Discrete):
+        return Discrete(int(space.n), int(space.start))
+    if isinstance(space, gym.spaces.Dict):
+        return {key: spec_from_space(space[key]) for key in sorted(space)}
+    raise TillerError(f"Tiller handles Box and Discrete spaces, and Dicts of them, but not {space}.")
+
+
+def specs_from_env(env: EnvSource) -> Specs:
+    """The specs of an environment's observation and action spaces."""
+    with contextlib.closing(make_env(env)) as made:
+        return Specs(observation=spec_from_space(made.observation_space), action=spec_from_space(made.action_space))
+
+
+def require_fit(specs: Specs, env: EnvSource) -> Specs:
+    """The environment's specs, after checking that a policy with `specs` can act in it."""
+    offered = specs_from_env(env)
+    for part in ("observation", "action"):
+        ours, theirs = (_describe(getattr(each, part)) for each in (specs, offered))
+        narrower = isinstance(specs.action, Discrete) and isinstance(offered.action, Discrete) and part == "action"
+        if narrower and _values(specs.action) <= _values(offered.action):
+            continue
+        if ours != theirs:
+            raise TillerError(f"The policy's {part} is {ours}, but in {env_name(env)} it is {theirs}.")
+    return offered
+
+
+def _values(spec: Any) -> set[int]:
+    return set(range(spec.start, spec.start + spec.n))
+
+
+def _describe(spec: Spec) -> str:
+    if isinstance(spec, Mapping):
+        return ", ".join(f"{path}: {leaf}" for path, leaf in spec_leaves(spec).items())
+    return str(spec)
