@@ -1,0 +1,63 @@
+"""Tiller: logged trajectories in, a trained and scored policy out."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from tiller import agents, core, data, envs, nn, ops, optim, testing
+    from tiller.core import TillerError, preset
+    from tiller.data import Columns, Dataset, inspect, load_dataset
+    from tiller.demonstration import demo
+    from tiller.envs import Actor
+    from tiller.evaluate import eval
+    from tiller.training import Run, load_policy, train
+
+_HOMES = {
+    "Actor": "envs",
+    "Columns": "data",
+    "Dataset": "data",
+    "Run": "training",
+    "TillerError": "core",
+    "demo": "demonstration",
+    "eval": "evaluate",
+    "inspect": "data",
+    "load_dataset": "data",
+    "load_policy": "training",
+    "preset": "core",
+    "train": "training",
+}
+
+__all__ = [
+    "Actor",
+    "Columns",
+    "Dataset",
+    "Run",
+    "TillerError",
+    "agents",
+    "core",
+    "data",
+    "demo",
+    "envs",
+    "eval",
+    "inspect",
+    "load_dataset",
+    "load_policy",
+    "nn",
+    "ops",
+    "optim",
+    "preset",
+    "testing",
+    "train",
+]
+
+
+def __getattr__(name: str) -> Any:
+    # Importing torch takes seconds, and `tiller --help` should not.
+    if name not in __all__:
+        raise AttributeError(f"module 'tiller' has no attribute '{name}'")
+    module = importlib.import_module(f"tiller.{_HOMES.get(name, name)}")
+    return getattr(module, name) if name in _HOMES else module
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,114 @@
+"""Implicit Q-learning (Kostrikov, Nair and Levine, 2021): values from logged actions only, then weighted cloning."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+
+from tiller import nn, ops, optim
+from tiller.core import (
+    Count,
+    NonNegative,
+    Positive,
+    PositiveShare,
+    Setup,
+    Share,
+    Transitions,
+    TransitionSampling,
+    Update,
+    settings,
+)
+
+
+@settings
+class IQLConfig:
+    """Implicit Q-learning."""
+
+    hidden: tuple[Count, ...] = (256, 256)
+    """The width of each hidden layer, in every network."""
+    batch_size: Count = 256
+    """Transitions in each update."""
+    learning_rate: Positive = 3e-4
+    """Adam's rate. The policy's falls to zero along a cosine over the budget."""
+    gamma: Share = 0.99
+    """The discount for each step."""
+    n_step: Count = 1
+    """Steps of logged reward before a target bootstraps."""
+    tau: PositiveShare = 0.005
+    """How far the target critics move towards the critics in each update."""
+    expectile: PositiveShare = 0.7
+    """0.5 values the logged behaviour; nearer 1 values the best logged actions."""
+    inverse_temperature: NonNegative = 3.0
+    """0 clones every logged action alike; more favours those with an advantage."""
+    max_weight: Positive = 100.0
+    """The cap on an action's weight in cloning."""
+    reward_scaling: nn.RewardScaling = "return-range"
+    """return-range puts the best and worst logged returns 1,000 apart; standard gives mean 0 and deviation 1."""
+
+    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+        "paper-locomotion": {"expectile": 0.7, "inverse_temperature": 3.0, "reward_scaling": "return-range"},
+        "paper-adroit": {"expectile": 0.7, "inverse_temperature": 0.5, "reward_scaling": "none"},
+    }
+
+    def build(self, setup: Setup) -> "IQL":
+        return IQL(self, setup)
+
+
+class IQL:
+    """V fits an upper expectile of Q over the logged actions, and Q fits r + gamma V(s')."""
+
+    def __init__(self, config: IQLConfig, setup: Setup) -> None:
+        self.config = config
+        self.policy = nn.MLPPolicy(setup, config.hidden)
+        self.value = nn.ValueFunction(setup, config.hidden)
+        self.critic = nn.QFunction(setup, config.hidden)
+        self.target_critic = optim.make_target(self.critic)
+        self.update_target = optim.TargetUpdater(self.target_critic, self.critic, tau=config.tau)
+        scale_reward = nn.RewardScaler.named(config.reward_scaling, setup.statistics)
+        self.sampling = TransitionSampling(
+            batch_size=config.batch_size, gamma=config.gamma, n_step=config.n_step, reward_scaler=scale_reward
+        )
+        # The three losses share no parameters, so one backward pass and one optimiser serve them all.
+        groups = [
+            {"params": self.policy.parameters()},
+            {"params": [*self.value.parameters(), *self.critic.parameters()]},
+        ]
+        self.optimizer = optim.adam(groups, config.learning_rate)
+        self.scheduler = optim.Scheduler(
+            self.optimizer, [lambda step: optim.cosine_decay(step, setup.updates), lambda step: 1.0]
+        )
+        self.parts = optim.Bundle(
+            policy=self.policy,
+            value=self.value,
+            critic=self.critic,
+            target_critic=self.target_critic,
+            scale_reward=scale_reward,
+            optimizer=self.optimizer,
+            scheduler=self.scheduler,
+        )
+
+    def update(self, batch: Transitions) -> Update:
+        observation, action = self.policy.scale_observation(batch.observation), self.policy.scale_action(batch.action)
+        with torch.no_grad():
+            logged_q = self.target_critic(observation, action).amin(0)
+            target = batch.reward + batch.discount * self.value(self.policy.scale_observation(batch.next_observation))
+        advantage = logged_q - self.value(observation)
+        value_loss = ops.expectile_loss(advantage, self.config.expectile).mean()
+        critic_loss = (self.critic(observation, action) - target).square().mean(-1).sum()
+        weights = ops.advantage_weights(
+            advantage.detach(), inverse_temperature=self.config.inverse_temperature, max_weight=self.config.max_weight
+        )
+        policy_loss = -(weights * self.policy(observation, batch.action_mask).log_prob(action)).mean()
+
+        optim.minimize(value_loss + critic_loss + policy_loss, self.optimizer)
+        self.scheduler.step()
+        self.update_target()
+        losses = {"value_loss": value_loss, "critic_loss": critic_loss, "policy_loss": policy_loss}
+        return Update(metrics={name: loss.detach() for name, loss in losses.items()} | {"q": logged_q.mean()})
+
+    def state_dict(self) -> Mapping[str, Tensor]:
+        return self.parts.state_dict()
+
+    def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
+        self.parts.load_state_dict(state)

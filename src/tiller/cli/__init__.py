@@ -1,0 +1,40 @@
+"""The `tiller` command. Each subcommand is one file that parses, calls the library and prints."""
+
+import argparse
+import importlib
+import logging
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+__all__ = ["main"]
+
+_COMMANDS = {
+    "demo": "train a Decision Transformer on a log that ships with Tiller",
+    "inspect": "show what a log holds",
+    "train": "train an agent",
+    "eval": "score a run in a simulator",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    """Run a command. The exit status is 2 for a user's mistake, and 1 when training diverges."""
+    arguments = list(sys.argv[1:] if argv is None else argv)
+    parser = argparse.ArgumentParser(
+        prog="tiller", description="Logged trajectories in, a trained and scored policy out."
+    )
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, summary in _COMMANDS.items():
+        commands.add_parser(name, help=summary)
+    command = parser.parse_args(arguments[:1] or ["--help"]).command
+
+    from tiller.core import NonFiniteError, TillerError
+
+    logging.basicConfig(format="%(levelname)s: %(message)s")
+    sys.path.append(str(Path.cwd()))  # So that "module:Name" finds the user's file.
+    try:
+        importlib.import_module(f"tiller.cli.{command}").main(arguments[1:])
+    except (TillerError, NonFiniteError, OSError) as error:
+        parser.exit(1 if isinstance(error, NonFiniteError) else 2, f"tiller {command}: {error}\n")
+    except KeyboardInterrupt:
+        parser.exit(130, f"tiller {command}: interrupted.\n")

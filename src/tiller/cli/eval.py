@@ -1,0 +1,45 @@
+from dataclasses import dataclass
+from pathlib import Path
+
+import tyro
+
+from tiller import evaluate
+from tiller.cli._shared import import_named, parse, print_result
+
+
+@dataclass
+class Arguments:
+    """Score a run's policy in a simulator."""
+
+    run: tyro.conf.Positional[Path]
+    """The run's folder."""
+    env: str | None = None
+    """A Gymnasium id. By default the one the run was trained with."""
+    episodes: int = 10
+    """How many episodes to play."""
+    seed: int = 0
+    """Episode i is seeded with this plus i."""
+    json: bool = False
+    """Print one JSON object."""
+    agent: str | None = None
+    """module:Config, for a run of your own agent."""
+    encoder: str | None = None
+    """module:name, for a run with your own encoder."""
+
+
+def main(argv: list[str]) -> None:
+    given = parse(Arguments, "eval", argv)
+    print_result(
+        lambda: evaluate.eval(
+            given.run,
+            env=given.env,
+            episodes=given.episodes,
+            seed=given.seed,
+            agent=import_named(given.agent),
+            encoder=import_named(given.encoder),
+        ),
+        given.json,
+        lambda score: (
+            f"Mean return {score.mean_return:,.6g}, deviation {score.std_return:,.4g}, over {score.episodes} episodes."
+        ),
+    )

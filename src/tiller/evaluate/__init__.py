@@ -1,0 +1,5 @@
+"""Scoring trained policies."""
+
+from tiller.evaluate.scoring import Evaluation, eval
+
+__all__ = ["Evaluation", "eval"]

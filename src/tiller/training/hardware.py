@@ -1,0 +1,42 @@
+"""The device and the threads that a run uses."""
+
+import contextlib
+from collections.abc import Iterator
+
+import threadpoolctl
+import torch
+
+from tiller.core import Box, Sampling, Specs, TillerError, spec_leaves
+
+
+def resolve_device(name: str) -> torch.device:
+    accelerator = torch.accelerator.current_accelerator(check_available=True)
+    if name == "auto":
+        return accelerator or torch.device("cpu")
+    try:
+        device = torch.device(name)
+    except RuntimeError:
+        raise TillerError(f"'{name}' is not a device. Use auto, cpu, cuda, cuda:N or mps.") from None
+    present = accelerator and accelerator.type == device.type and (device.index or 0) < torch.accelerator.device_count()
+    if device.type != "cpu" and not present:
+        raise TillerError(f"This machine has no device '{name}'. Use --device cpu.")
+    return device
+
+
+def default_threads(sampling: Sampling, specs: Specs) -> int:
+    """One thread for small batches of vectors, which gain nothing from more. Otherwise torch's number, up to 8."""
+    rows = sampling.batch_size * getattr(sampling, "length", 1)
+    images = any(isinstance(leaf, Box) and leaf.is_image for leaf in spec_leaves(specs.observation).values())
+    return min(torch.get_num_threads(), 8) if rows > 1024 or images else 1
+
+
+@contextlib.contextmanager
+def use_threads(threads: int) -> Iterator[None]:
+    """Hold both torch and NumPy's BLAS to this many threads."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(threads)
+    try:
+        with threadpoolctl.threadpool_limits(threads, user_api="blas"):
+            yield
+    finally:
+        torch.set_num_threads(before)

@@ -1,0 +1,47 @@
+"""The one training loop."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from torch import Tensor
+
+from tiller.core import Agent, Batch, execution_mode
+from tiller.core.mode import Mode
+
+
+class Phase(Protocol):
+    """A stretch of a run with a budget of its own. It decides when to collect, and how many updates are due."""
+
+    unit: str
+    budget: int
+    done: int
+    mode: Mode
+
+    def advance(self) -> Iterable[Batch]:
+        """Spend some of the budget, never more than is left, and give the batches that are now due."""
+
+    def report(self) -> dict[str, float]:
+        """What the phase itself has measured since it was last asked."""
+
+
+@dataclass(frozen=True)
+class Task:
+    """Something to do each time a phase passes a multiple of its `interval`, and when it ends."""
+
+    interval: Callable[[Phase], int]
+    run: Callable[[Phase], None]
+
+
+def run_phases(
+    agent: Agent, phases: Iterable[Phase], record: Callable[[dict[str, Tensor]], None], tasks: Sequence[Task]
+) -> None:
+    for phase in phases:
+        intervals = [task.interval(phase) for task in tasks]
+        while (before := phase.done) < phase.budget:
+            with execution_mode(phase.mode):
+                for batch in phase.advance():
+                    record(agent.update(batch).metrics)
+            for task, interval in zip(tasks, intervals, strict=True):
+                if phase.done // interval > before // interval or phase.done == phase.budget:
+                    task.run(phase)
