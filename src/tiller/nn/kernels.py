@@ -11,6 +11,7 @@ from torch import Tensor
 from tiller.core.config import require_known
 
 Precision: TypeAlias = Literal["auto", "fp32", "bf16"]
+_quiet_matmul = np.errstate(all="ignore")(np.matmul)  # As silent as torch: the loop reports what is not finite.
 
 
 @dataclass(frozen=True)
@@ -74,9 +75,8 @@ class OpenBlas(Aten):
     def matmul(self, left: Tensor, right: Tensor) -> Tensor:
         if left.shape[-1] == 1:  # NumPy does not hand outer products to BLAS.
             return left * right
-        product = left.new_empty((*left.shape[:-1], right.shape[-1]))
-        with np.errstate(all="ignore"):  # As silent as torch: the loop reports what is not finite.
-            np.matmul(left.numpy(), right.numpy(), out=product.numpy())
+        product = left.new_empty((*left.shape[:-1], right.shape[-1]))  # Aligned, since MKL's rounding depends on that.
+        _quiet_matmul(left.numpy(), right.numpy(), out=product.numpy())
         return product
 
 

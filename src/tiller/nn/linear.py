@@ -43,13 +43,14 @@ def relu_stack(x: Tensor, layers: Sequence[Linear]) -> Tensor:
     """Apply `layers` in turn, with a ReLU between each two."""
     first = layers[0]
     parameters = [parameter for layer in layers for parameter in (layer.weight, layer.bias)]
-    rows = x.reshape(*parameters[1].shape[:-1], -1, x.shape[-1])
+    flat = x.dim() == parameters[0].dim()
+    rows = x if flat else x.reshape(*parameters[1].shape[:-1], -1, x.shape[-1])
     if first.kernel and first.training and x.dtype == torch.float32 and not torch.compiler.is_compiling():
         dtypes = [first.kernel.dtype if layer.may_use_bf16 else torch.float32 for layer in layers]
         y = _FastStack.apply(first.kernel, dtypes, rows, *parameters)
     else:
         y = _plain_stack(rows, parameters)
-    return y.view(*x.shape[:-1], y.shape[-1])
+    return y if flat else y.view(*x.shape[:-1], y.shape[-1])
 
 
 def _plain_stack(x: Tensor, parameters: Sequence[Tensor]) -> Tensor:
@@ -60,17 +61,21 @@ def _plain_stack(x: Tensor, parameters: Sequence[Tensor]) -> Tensor:
     return x
 
 
+def _cast(x: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
+    return x if x.dtype is dtype else x.to(dtype)  # Even a `to` that does nothing costs microseconds.
+
+
 class _FastStack(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, kernel: Kernel, dtypes: list[torch.dtype], x: Tensor, *parameters: Tensor) -> Tensor:
         y, operands = x, []
         for i, dtype in enumerate(dtypes):
-            y, weight, bias = y.to(dtype), parameters[2 * i].to(dtype), parameters[2 * i + 1].to(dtype)
+            y, weight, bias = _cast(y, dtype), _cast(parameters[2 * i], dtype), _cast(parameters[2 * i + 1], dtype)
             operands += [y, weight]
             y = kernel.linear(y, weight, bias, relu=i < len(dtypes) - 1)
         ctx.kernel = kernel
         ctx.save_for_backward(*operands, x, *parameters)
-        return y.float()
+        return _cast(y)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
@@ -84,13 +89,13 @@ class _FastStack(torch.autograd.Function):
         grad = grad.contiguous()
         for at in reversed(range(0, len(operands), 2)):
             x, weight = operands[at : at + 2]
-            grad = grad.to(x.dtype)
+            grad = _cast(grad, x.dtype)
             if needed[at + 1]:
-                grads[at + 1] = kernel.matmul(grad.mT, x).float()
+                grads[at + 1] = _cast(kernel.matmul(grad.mT, x))
             if needed[at + 2]:
-                grads[at + 2] = grad.sum(-2).float()
+                grads[at + 2] = _cast(grad.sum(-2))
             if at:
                 grad = kernel.relu_backward_(kernel.matmul(grad, weight), x)
             elif needed[0]:
-                grads[0] = kernel.matmul(grad, weight).float()
+                grads[0] = _cast(kernel.matmul(grad, weight))
         return None, None, *grads

@@ -22,9 +22,23 @@ def adam(
 ) -> torch.optim.AdamW:
     """torch's fused AdamW (Loshchilov and Hutter, 2019) over parameters or groups. Without decay it is plain Adam."""
     try:
-        return torch.optim.AdamW(params, lr, betas=betas, eps=eps, weight_decay=weight_decay, fused=True)
+        return _AdamW(params, lr, betas=betas, eps=eps, weight_decay=weight_decay, fused=True)
     except ValueError as error:
         raise TillerError(f"Cannot build the optimiser: {error}") from None
+
+
+class _AdamW(torch.optim.AdamW):
+    """Once torch has made the state, calls the fused kernel directly: on small networks the way there costs more."""
+
+    def step(self, closure: Any = None) -> Any:
+        groups = [(group, [p for p in group["params"] if p.grad is not None]) for group in self.param_groups]
+        if closure or not all(self.state.get(p) for _, weights in groups for p in weights):
+            return super().step(closure)
+        with torch.no_grad():
+            for group, weights in groups:
+                if weights:
+                    foreach.adamw_(weights, [p.grad for p in weights], [self.state[p] for p in weights], group)
+        return None
 
 
 def minimize(loss: Tensor, optimizer: Optimizer, *, max_grad_norm: float | None = None) -> Tensor | None:
