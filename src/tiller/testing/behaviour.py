@@ -1,0 +1,48 @@
+"""Checks on what a trained policy chooses."""
+
+from collections.abc import Sequence
+from typing import Unpack
+
+import numpy as np
+
+from tiller.core import AgentConfig, Policy
+from tiller.envs import Actor
+from tiller.testing.problems import Investment, Problem, Signpost
+from tiller.testing.trials import Options, trials
+
+_BUDGET_HINT = "If the algorithm is right, give it a larger budget, a higher learning rate or faster targets."
+
+
+def check_learning(config: AgentConfig, **options: Unpack[Options]) -> None:
+    """The agent learns a one-step task whose best action depends on the observation. Options are `check_agent`'s."""
+    for trial in trials(config, **options):
+        policy, env = trial.train(Signpost).policy, Signpost(trial.actions)
+        low, high = ([_lever(policy, env, (sign, noise)) for noise in (-0.5, 0, 0.5)] for sign in (-1, 1))
+        if not (max(low) < 0.3 and min(high) > 0.7):
+            raise trial.failure(
+                f"did not learn a one-step task. As shares of the action range, it chose {np.mean(low):.2f} where 0 is"
+                f" best and {np.mean(high):.2f} where 1 is best; each choice must be within 0.3. {_BUDGET_HINT}"
+            )
+
+
+def check_time_limits(config: AgentConfig, **options: Unpack[Options]) -> None:
+    """The agent looks past a time limit, and not past a termination. Options are `check_agent`'s.
+
+    The discount must be about 0.8 or more. A cloning agent must favour the best quarter of the episodes, or fewer.
+    """
+    for trial in trials(config, **options):
+        policy, env = trial.train(Investment).policy, Investment(trial.actions)
+        if not (stake := _lever(policy, env, env.FAILING)) < 0.4:
+            raise trial.failure(
+                f"seems to take termination for truncation: it staked {stake:.2f} (0 is best, under 0.4 passes) on a"
+                f" reward that could only come after the task's end. Never bootstrap there. {_BUDGET_HINT}"
+            )
+        if not (stake := _lever(policy, env, env.SOUND)) > 0.6:
+            raise trial.failure(
+                f"seems to take truncation for termination: it staked {stake:.2f} (1 is best, over 0.6 passes) on a"
+                f" reward that a time limit often hides. Bootstrap from the final observation there. {_BUDGET_HINT}"
+            )
+
+
+def _lever(policy: Policy, env: Problem, observation: Sequence[float]) -> float:
+    return env.lever(Actor(policy)(np.array(observation, np.float32)))

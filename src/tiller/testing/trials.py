@@ -1,0 +1,96 @@
+"""Training an agent on a tiny problem the way a user would: through `train` and `load_policy`."""
+
+import dataclasses
+import functools
+import tempfile
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self, TypedDict, get_args
+
+from tiller.core import AgentConfig, EncoderFactory, Policy, TillerError
+from tiller.testing.problems import Actions, Problem, random_log
+from tiller.training import load_policy, train
+
+_BRIEF_UPDATES = 12
+
+
+class Options(TypedDict, total=False):
+    """The keywords of every check, as `check_agent` describes them."""
+
+    updates: int | None
+    env_steps: int | None
+    actions: Sequence[Actions]
+    seed: int
+    encoder: EncoderFactory | None
+
+
+class Trained(NamedTuple):
+    policy: Policy
+    updates: int
+
+
+@dataclasses.dataclass(frozen=True)
+class Trial:
+    """An agent, a kind of action and a budget."""
+
+    config: AgentConfig
+    actions: Actions
+    updates: int | None
+    env_steps: int | None
+    seed: int
+    encoder: EncoderFactory | None
+
+    def train(self, problem: type[Problem]) -> Trained:
+        """The policy as it is loaded from a finished run, and how many updates that run made."""
+        budget: dict[str, Any] = {}
+        if self.updates is not None:
+            budget |= {"data": random_log(problem(self.actions)), "updates": self.updates}
+        if self.env_steps is not None:
+            budget |= {"env_steps": self.env_steps}
+        with tempfile.TemporaryDirectory() as folder:
+            run = train(
+                self.config,
+                env=functools.partial(problem, self.actions, online=True),
+                seed=self.seed,
+                encoder=self.encoder,
+                out=folder,
+                checkpoint_every=max(self.updates or 0, self.env_steps or 0),
+                eval_episodes=0,
+                precision="fp32",  # As a loaded policy computes, so that the two can be compared exactly.
+                threads=1,
+                progress=False,
+                **budget,
+            )
+            policy = load_policy(run, agent=type(self.config), encoder=self.encoder)
+            return Trained(policy, run.metrics[-1]["updates"])
+
+    def train_briefly(self, problem: type[Problem]) -> tuple[Self, Policy]:
+        """Train on as little of the budget as makes some updates, and return that shorter trial with its policy."""
+        updates = self.updates and min(self.updates, _BRIEF_UPDATES)
+        for divisor in (8, 4, 2, 1):
+            brief = dataclasses.replace(
+                self, updates=updates, env_steps=self.env_steps and -(-self.env_steps // divisor)
+            )
+            trained = brief.train(problem)
+            if self.env_steps is None or trained.updates > (updates or 0):
+                return brief, trained.policy
+        raise self.failure(f"made no update in {self.env_steps} environment steps. Let it start learning sooner.")
+
+    def failure(self, message: str) -> AssertionError:
+        return AssertionError(f"{type(self.config).__name__}, with {self.actions} actions, {message}")
+
+
+def trials(
+    config: AgentConfig,
+    *,
+    updates: int | None = None,
+    env_steps: int | None = None,
+    actions: Sequence[Actions] = ("continuous", "discrete"),
+    seed: int = 0,
+    encoder: EncoderFactory | None = None,
+) -> list[Trial]:
+    """One trial for each kind of action."""
+    if updates is None and env_steps is None:
+        raise TillerError("Give a budget: updates to train from a log, env_steps to train online, or both.")
+    if not actions or not set(actions) <= set(get_args(Actions)):
+        raise TillerError(f"actions must be a tuple of 'continuous', 'discrete' or both, got {actions!r}.")
+    return [Trial(config, kind, updates, env_steps, seed, encoder) for kind in actions]
