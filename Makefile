@@ -1,0 +1,39 @@
+PYTHON ?= python3
+VENV ?= .venv
+BENCH_VENV ?= .venv-bench
+BIN := $(VENV)/bin
+
+# Installed first and alone. Left to resolve a range, pip takes the newest torch, with gigabytes of CUDA.
+TORCH := $(shell grep '^torch==' constraints.txt)
+
+.PHONY: setup demo test bench
+
+setup: $(VENV)/.installed
+
+demo: setup
+	$(BIN)/tiller demo
+
+test: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy src examples
+	$(BIN)/lint-imports
+	$(BIN)/pytest
+
+bench: $(BENCH_VENV)/.installed
+	$(BENCH_VENV)/bin/python benchmarks/speed.py
+	$(BENCH_VENV)/bin/python benchmarks/blocks.py
+
+$(VENV)/.installed: pyproject.toml constraints.txt
+	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install -c constraints.txt $(TORCH)
+	$(BIN)/pip install -c constraints.txt -e '.[dev,mujoco]'
+	touch $@
+
+# d3rlpy pins an old Gymnasium, so the peers get an environment of their own, and Tiller goes in last to replace it.
+$(BENCH_VENV)/.installed: pyproject.toml constraints.txt
+	test -x $(BENCH_VENV)/bin/pip || $(PYTHON) -m venv $(BENCH_VENV)
+	$(BENCH_VENV)/bin/pip install $(TORCH)
+	$(BENCH_VENV)/bin/pip install $(TORCH) d3rlpy==2.8.1 torchrl
+	$(BENCH_VENV)/bin/pip install -c constraints.txt -e .
+	touch $@
