@@ -1,0 +1,27 @@
+import pkgutil
+import re
+from pathlib import Path
+
+import pytest
+
+import tiller
+
+PAGE = (Path(__file__).parents[1] / "docs" / "building-blocks.md").read_text(encoding="utf-8")
+NAMES = set(re.findall(r"`(\w+(?:\.\w+)+)`", PAGE))
+
+
+def test_every_name_in_the_table_is_public():
+    assert {"ops.gae", "torch.nn.SiLU"} <= NAMES
+    for name in NAMES:
+        package, _, member = name.partition(".")
+        if package in ("torch", "optree"):
+            assert pkgutil.resolve_name(name), name
+        else:
+            assert member in getattr(tiller, package).__all__, name
+            assert hasattr(getattr(tiller, package), member), name
+
+
+@pytest.mark.parametrize("package", ["ops", "nn", "optim", "core", "data"])
+def test_every_public_name_is_in_the_table(package):
+    missing = {f"{package}.{name}" for name in getattr(tiller, package).__all__} - NAMES
+    assert not missing, f"Give these a row in docs/building-blocks.md: {sorted(missing)}"
