@@ -18,8 +18,10 @@ LOG = Path(__file__).with_name("pendulum.h5")
 
 # The best logged return comes from a start near the top. From other starts, a target that fell with the rewards would
 # soon ask for a positive return, which no episode has.
-_AGENT = DTConfig(width=48, layers=2, context=3, dropout=0.0, learning_rate=3e-3, loss="l1", target_mode="constant")
-_UPDATES = 1000
+_AGENT = DTConfig(
+    width=32, layers=1, heads=4, context=3, dropout=0.0, learning_rate=1e-2, loss="l1", target_mode="constant"
+)
+_UPDATES = 2000
 _EPISODES = 30
 _SEED = 1000  # Past the seeds of the logged episodes.
 
