@@ -1,17 +1,7 @@
 """Specs, batch types, the two protocols, errors, and helpers for trees and processes."""
 
-from tiller.core.batches import (
-    Batch,
-    Decision,
-    Sampling,
-    Step,
-    Transitions,
-    TransitionSampling,
-    Update,
-    Windows,
-    WindowSampling,
-)
-from tiller.core.config import Count, NonNegative, Positive, PositiveShare, Share, preset, settings
+from tiller.core.batches import Batch, Decision, Experience, Rollouts, Step, Transitions, Update, Windows
+from tiller.core.config import Count, NonNegative, Positive, PositiveShare, Presets, Share, preset, settings
 from tiller.core.distributed import Worker, init_distributed
 from tiller.core.errors import NonFiniteError, TillerError
 from tiller.core.mode import current_mode, execution_mode
@@ -19,8 +9,20 @@ from tiller.core.once import log_once, warn_once
 from tiller.core.pacing import Periodic, report_interval
 from tiller.core.ports import reserve_ports
 from tiller.core.protocols import Agent, AgentConfig, EncoderFactory, Policy, Setup
+from tiller.core.sampling import Replay, RolloutSampling, Sampling, TransitionSampling, WindowSampling
 from tiller.core.seeding import preserve_rng, rng_state, seed_everything, set_rng_state, use_deterministic_kernels
-from tiller.core.specs import Box, Discrete, Spec, Specs, flat_size, lookup, spec_leaves, zeros
+from tiller.core.specs import (
+    Box,
+    Discrete,
+    MultiDiscrete,
+    Spec,
+    Specs,
+    flat_size,
+    lookup,
+    require_actions,
+    spec_leaves,
+    zeros,
+)
 from tiller.core.statistics import Moments, Statistics
 from tiller.core.trees import (
     NAMESPACE,
@@ -47,13 +49,19 @@ __all__ = [
     "Decision",
     "Discrete",
     "EncoderFactory",
+    "Experience",
     "Moments",
+    "MultiDiscrete",
     "NonFiniteError",
     "NonNegative",
     "Periodic",
     "Policy",
     "Positive",
     "PositiveShare",
+    "Presets",
+    "Replay",
+    "RolloutSampling",
+    "Rollouts",
     "Sampling",
     "Setup",
     "Share",
@@ -84,6 +92,7 @@ __all__ = [
     "preset",
     "repeat_new_axis",
     "report_interval",
+    "require_actions",
     "reserve_ports",
     "reset_state",
     "rng_state",

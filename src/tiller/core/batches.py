@@ -1,9 +1,9 @@
 """What passes between the loop, an agent and a policy. Per-step scalars have no trailing unit axis."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
+import numpy.typing as npt
 from optree.dataclasses import dataclass as tree_dataclass
 from torch import Tensor
 
@@ -27,6 +27,8 @@ class Decision:
 
     action: Tree
     state: Tree
+    extras: Tree = None
+    """Anything that the agent wants back in its `Rollouts`, such as an action before it was clipped."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,6 +36,8 @@ class Update:
     """The outcome of one update. Metrics are detached scalar tensors, read only when they are logged."""
 
     metrics: dict[str, Tensor]
+    errors: Tensor | None = None
+    """(B,): the size of each transition's TD error, which prioritised replay needs."""
 
 
 @tree_dataclass(namespace=NAMESPACE, frozen=True, kw_only=True)
@@ -53,6 +57,12 @@ class Transitions:
     """How many steps are spanned: `n_step`, or fewer near the end of an episode."""
     action_mask: Tensor | None = None
     next_action_mask: Tensor | None = None
+    next_action: Tree = None
+    """On request: the action taken at `next_observation`, or where there is none the last one before it."""
+    return_to_go: Tensor | None = None
+    """On request: the discounted scaled rewards to the end of the episode, or -inf while it is still running."""
+    weight: Tensor | None = None
+    """Under prioritised replay, the importance weight of each transition."""
 
 
 @tree_dataclass(namespace=NAMESPACE, frozen=True, kw_only=True)
@@ -74,28 +84,42 @@ class Windows:
     action_mask: Tensor | None = None
 
 
+@tree_dataclass(namespace=NAMESPACE, frozen=True, kw_only=True)
+class Rollouts:
+    """The latest L steps of B environments, shaped (B, L, ...). Episodes follow one another along L."""
+
+    observation: Tree
+    action: Tree
+    reward: Tensor
+    next_observation: Tree
+    """At the end of an episode, its final observation, never the first of the next."""
+    terminated: Tensor
+    truncated: Tensor
+    mask: Tensor
+    """False where an environment took no step. Such an entry is also marked as truncated."""
+    extras: Tree
+    """What the policy left in each `Decision`."""
+    state: Tree
+    """(B, ...): the policy's state before the first step."""
+    action_mask: Tensor | None = None
+
+
 @dataclass(frozen=True, kw_only=True)
-class TransitionSampling:
-    """Asks for `Transitions` of up to `n_step` steps, drawn evenly from the steps whose outcome is known."""
+class Experience:
+    """One step of B environments, as NumPy arrays, on its way from a collector to a store."""
 
-    batch_size: int
-    gamma: float
-    n_step: int = 1
-    reward_scaler: Callable[[Tensor], Tensor] | None = None
-    """Applied to each reward before any are summed."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class WindowSampling:
-    """Asks for `Windows`. Each ends at an evenly drawn step, and reaches back as far as its episode allows."""
-
-    batch_size: int
-    length: int
-    best_fraction: float = 1.0
-    """Draw only from this share of the episodes, those with the highest returns."""
-    reward_scaler: Callable[[Tensor], Tensor] | None = None
-    """Applied to each reward before any are summed."""
+    observation: Tree
+    action: Tree
+    reward: npt.NDArray[Any]
+    next_observation: Tree
+    """At the end of an episode, its final observation, never the first of the next."""
+    terminated: npt.NDArray[Any]
+    truncated: npt.NDArray[Any]
+    valid: npt.NDArray[Any]
+    """False where the environment only reset, or the budget was spent."""
+    action_mask: npt.NDArray[Any] | None = None
+    next_action_mask: npt.NDArray[Any] | None = None
+    extras: Tree = None
 
 
-Batch: TypeAlias = Transitions | Windows
-Sampling: TypeAlias = TransitionSampling | WindowSampling
+Batch: TypeAlias = Transitions | Windows | Rollouts

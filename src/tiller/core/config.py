@@ -3,8 +3,8 @@
 import dataclasses
 import difflib
 import functools
-from collections.abc import Iterable
-from typing import Annotated, Any, TypeVar, dataclass_transform
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any, TypeAlias, TypeVar, dataclass_transform
 
 import pydantic
 
@@ -12,6 +12,8 @@ from tiller.core.errors import TillerError
 
 T = TypeVar("T")
 
+Presets: TypeAlias = Mapping[str, Mapping[str, Any]]
+"""The type of a config's `presets`: named sets of settings."""
 Count = Annotated[int, pydantic.Field(gt=0)]
 Positive = Annotated[float, pydantic.Field(gt=0)]
 NonNegative = Annotated[float, pydantic.Field(ge=0)]
@@ -37,6 +39,7 @@ def settings(cls: type[T]) -> type[T]:
             first = error.errors()[0]
             where = f"{cls.__name__}.{first['loc'][0]} = {first['input']!r}" if first["loc"] else cls.__name__
             raise TillerError(f"{where}: {first['msg'].removeprefix('Value error, ')}.") from None
+        object.__setattr__(self, "_given", frozenset(values))
 
     checked.__init__ = init
     return checked
@@ -47,6 +50,13 @@ def preset(config_type: type[T], name: str, **changes: Any) -> T:
     presets = getattr(config_type, "presets", {})
     require_known(name, presets, f"a preset of {config_type.__name__}")
     return config_type(**{**presets[name], **changes})
+
+
+def fill_defaults(config: T, defaults: Mapping[str, Any]) -> T:
+    """`config`, with `defaults` for the settings that its maker did not name."""
+    values = {field.name: getattr(config, field.name) for field in dataclasses.fields(config)}  # type: ignore[arg-type]
+    given = getattr(config, "_given", values)
+    return type(config)(**values | {name: value for name, value in defaults.items() if name not in given})
 
 
 def require_known(name: str, known: Iterable[str], what: str) -> None:

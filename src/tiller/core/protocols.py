@@ -6,7 +6,8 @@ from typing import Any, Protocol, TypeAlias
 
 from torch import Tensor, nn
 
-from tiller.core.batches import Decision, Sampling, Step, Update
+from tiller.core.batches import Decision, Step, Update
+from tiller.core.sampling import Sampling
 from tiller.core.specs import Spec, Specs
 from tiller.core.statistics import Statistics
 from tiller.core.trees import Tree
@@ -56,10 +57,12 @@ class Setup:
     """What a run tells an agent. Only `specs` and `encoder` may decide the shapes of its tensors."""
 
     specs: Specs
-    updates: int
-    """The budget, for schedules."""
+    updates: int = 0
+    """The offline budget, for schedules."""
+    env_steps: int = 0
+    """The online budget, which is spent after the offline one."""
     statistics: Statistics | None = None
-    """None when the agent is rebuilt to receive saved tensors, so keep what you take from here in buffers."""
+    """None without logs, and when the agent is rebuilt to be loaded: keep what you take from here in buffers."""
     encoder: EncoderFactory | None = None
 
 

@@ -65,7 +65,27 @@ class Discrete:
         return f"discrete from {self.start} to {self.start + self.n - 1}"
 
 
-Spec: TypeAlias = Box | Discrete | Mapping[str, "Spec"]
+@dataclass(frozen=True)
+class MultiDiscrete:
+    """Several choices at once, shaped (K,): the k-th is one of the `sizes[k]` integers from `starts[k]` upwards."""
+
+    sizes: tuple[int, ...]
+    starts: tuple[int, ...]
+
+    def __post_init__(self) -> None:
+        if len(self.sizes) != len(self.starts) or min(self.sizes, default=0) < 1:
+            raise TillerError(f"Each choice needs a positive size and a start, got {self.sizes} and {self.starts}.")
+
+    def __str__(self) -> str:
+        return f"multi-discrete with sizes {self.sizes} from {self.starts}"
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (len(self.sizes),)
+
+
+Leaf: TypeAlias = Box | Discrete | MultiDiscrete
+Spec: TypeAlias = Leaf | Mapping[str, "Spec"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,7 +97,7 @@ class Specs:
     reward: Spec = field(default_factory=lambda: Box(()))
 
 
-def spec_leaves(spec: Spec) -> dict[str, Box | Discrete]:
+def spec_leaves(spec: Spec) -> dict[str, Leaf]:
     """Every leaf by its dotted path, sorted by key, so the order of a dict never matters. A lone leaf's path is ""."""
     if not isinstance(spec, Mapping):
         return {"": spec}
@@ -100,7 +120,19 @@ def lookup(tree: Any, path: str) -> Any:
 
 def flat_size(spec: Spec) -> int:
     """The length of the vector a network sees: every element of each box, and a one-hot for each discrete leaf."""
-    return sum(leaf.n if isinstance(leaf, Discrete) else math.prod(leaf.shape) for leaf in spec_leaves(spec).values())
+    if isinstance(spec, Mapping):
+        return sum(map(flat_size, spec.values()))
+    if isinstance(spec, MultiDiscrete):
+        return sum(spec.sizes)
+    return spec.n if isinstance(spec, Discrete) else math.prod(spec.shape)
+
+
+def require_actions(specs: Specs, agent: str, *kinds: type[Leaf]) -> None:
+    """Refuse, in the name of `agent`, an action spec that is none of `kinds`."""
+    if not isinstance(specs.action, kinds):
+        names = {Box: "continuous", Discrete: "discrete", MultiDiscrete: "multi-discrete"}
+        found = "a dict" if isinstance(specs.action, Mapping) else specs.action
+        raise TillerError(f"{agent} needs {' or '.join(names[kind] for kind in kinds)} actions, but these are {found}.")
 
 
 def zeros(spec: Spec, *batch: int, device: torch.device | str | None = None) -> Any:
@@ -109,6 +141,8 @@ def zeros(spec: Spec, *batch: int, device: torch.device | str | None = None) -> 
         return {key: zeros(spec[key], *batch, device=device) for key in sorted(spec)}
     if isinstance(spec, Discrete):
         return torch.full(batch, spec.start, device=device)
+    if isinstance(spec, MultiDiscrete):
+        return torch.tensor(spec.starts, device=device).repeat(*batch, 1)
     return torch.zeros((*batch, *spec.shape), dtype=getattr(torch, spec.dtype), device=device)
 
 
@@ -118,6 +152,8 @@ def spec_to_json(spec: Spec) -> dict[str, Any]:
         return {"type": "dict", "items": {key: spec_to_json(spec[key]) for key in sorted(spec)}}
     if isinstance(spec, Discrete):
         return {"type": "discrete", "n": spec.n, "start": spec.start}
+    if isinstance(spec, MultiDiscrete):
+        return {"type": "multi-discrete", "sizes": list(spec.sizes), "starts": list(spec.starts)}
     low, high = _bound_to_json(spec.low), _bound_to_json(spec.high)
     return {"type": "box", "shape": list(spec.shape), "low": low, "high": high, "dtype": spec.dtype}
 
@@ -128,6 +164,8 @@ def spec_from_json(data: Mapping[str, Any]) -> Spec:
         return {key: spec_from_json(item) for key, item in data["items"].items()}
     if data["type"] == "discrete":
         return Discrete(data["n"], data["start"])
+    if data["type"] == "multi-discrete":
+        return MultiDiscrete(tuple(data["sizes"]), tuple(data["starts"]))
     low, high = np.array(data["low"], dtype=float), np.array(data["high"], dtype=float)
     low, high = np.where(np.isnan(low), -np.inf, low), np.where(np.isnan(high), np.inf, high)
     return Box(tuple(data["shape"]), low, high, data["dtype"])

@@ -1,6 +1,6 @@
 """Networks, distributions, scalers, noise and the fast compute path."""
 
-from tiller.nn.critics import QFunction, ValueFunction
+from tiller.nn.critics import QFunction, ValueFunction, at_action
 from tiller.nn.decision_transformer import DecisionTransformer
 from tiller.nn.distributions import TanhDelta, TanhNormal, TwoHot
 from tiller.nn.encoders import Encoder
@@ -11,8 +11,10 @@ from tiller.nn.layers import GEGLU
 from tiller.nn.linear import Linear, use_kernel
 from tiller.nn.mlp import MLP
 from tiller.nn.noise import GaussianNoise, OrnsteinUhlenbeckNoise
-from tiller.nn.policies import MLPPolicy, legal_categorical
-from tiller.nn.scalers import ActionScaler, ObservationScaler, RewardScaler, RewardScaling, scaled_spec
+from tiller.nn.policies import DeterministicPolicy, GreedyPolicy, MLPPolicy, legal_categorical
+from tiller.nn.random_policy import RandomPolicy
+from tiller.nn.scalers import ActionScaler, ObservationScaler, RewardScaler, RewardScaling, RunningScaler, scaled_spec
+from tiller.nn.temperature import Temperature
 from tiller.nn.transformer import CausalTransformer
 
 __all__ = [
@@ -21,8 +23,10 @@ __all__ = [
     "ActionScaler",
     "CausalTransformer",
     "DecisionTransformer",
+    "DeterministicPolicy",
     "Encoder",
     "GaussianNoise",
+    "GreedyPolicy",
     "ImageDecoder",
     "ImageEncoder",
     "Linear",
@@ -31,12 +35,16 @@ __all__ = [
     "OrnsteinUhlenbeckNoise",
     "Precision",
     "QFunction",
+    "RandomPolicy",
     "RewardScaler",
     "RewardScaling",
+    "RunningScaler",
     "TanhDelta",
     "TanhNormal",
+    "Temperature",
     "TwoHot",
     "ValueFunction",
+    "at_action",
     "choose_kernel",
     "init_truncated_normal_",
     "legal_categorical",

@@ -1,6 +1,6 @@
 """Value functions of scaled observations and actions."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -9,23 +9,30 @@ from tiller.core.protocols import Setup
 from tiller.core.specs import Discrete, flat_size
 from tiller.core.trees import Tree
 from tiller.nn.encoders import Encoder
+from tiller.nn.linear import Subset
 from tiller.nn.mlp import MLP
 
 
 class ValueFunction(nn.Module):
     """V(s): maps scaled observations with leading shape (...) to (...)."""
 
-    def __init__(self, setup: Setup, hidden: Sequence[int] = (256, 256), *, layer_norm: bool = False) -> None:
+    def __init__(
+        self, setup: Setup, hidden: Sequence[int] = (256, 256), *, activation: Callable[[Tensor], Tensor] = torch.relu
+    ) -> None:
         super().__init__()
         self.encoder = Encoder(setup)
-        self.net = MLP(self.encoder.features, 1, hidden, layer_norm=layer_norm)
+        self.net = MLP(self.encoder.features, 1, hidden, activation=activation)
 
     def forward(self, observation: Tree) -> Tensor:
         return self.net(self.encoder(observation)).squeeze(-1)
 
 
 class QFunction(nn.Module):
-    """An ensemble of Q(s, a) on one encoder: maps scaled observations and scaled actions to (members, ...)."""
+    """An ensemble of Q(s, a) on one encoder: maps scaled observations and scaled actions to (members, ...).
+
+    Continuous actions may have extra leading axes of samples. With no discrete action given, it values them all, along
+    a last axis.
+    """
 
     def __init__(
         self, setup: Setup, hidden: Sequence[int] = (256, 256), *, members: int = 2, layer_norm: bool = False
@@ -37,9 +44,15 @@ class QFunction(nn.Module):
         inputs, outputs = (features, actions) if self.discrete else (features + actions, 1)
         self.net = MLP(inputs, outputs, hidden, members=members, layer_norm=layer_norm)
 
-    def forward(self, observation: Tree, action: Tensor) -> Tensor:
+    def forward(self, observation: Tree, action: Tensor | None = None, *, subset: Subset = None) -> Tensor:
         features = self.encoder(observation)
-        if not self.discrete:
-            return self.net(torch.cat([features, action], -1)).squeeze(-1)
-        values = self.net(features)
-        return values.gather(-1, action.expand(len(values), *action.shape).unsqueeze(-1)).squeeze(-1)
+        if action is None:
+            return self.net(features, subset=subset)
+        if self.discrete:
+            return at_action(self.net(features, subset=subset), action)
+        return self.net(torch.cat([features.expand(*action.shape[:-1], -1), action], -1), subset=subset).squeeze(-1)
+
+
+def at_action(values: Tensor, action: Tensor) -> Tensor:
+    """From `values` (..., n), those of the indices `action`, which may lack leading axes such as an ensemble's."""
+    return values.gather(-1, action.expand(values.shape[:-1]).unsqueeze(-1)).squeeze(-1)

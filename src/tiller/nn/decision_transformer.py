@@ -13,7 +13,7 @@ from tiller.core.trees import Tree
 from tiller.nn.distributions import TanhDelta
 from tiller.nn.encoders import Encoder
 from tiller.nn.linear import Linear
-from tiller.nn.policies import legal_categorical, require_legal_action
+from tiller.nn.policies import legal_categorical, require_legal_action, tanh_normal
 from tiller.nn.scalers import ActionScaler, ObservationScaler, RewardScaler
 from tiller.nn.transformer import CausalTransformer
 
@@ -23,6 +23,9 @@ class DecisionTransformer(nn.Module):
 
     A token carries its timestep in the episode and its place in the window. Timesteps past the longest logged episode,
     or past `timesteps`, count as the last one that was trained, so an episode may run for any length.
+
+    By default the target is the best logged return, and rewards are divided by the largest size of one. A `stochastic`
+    policy is tanh-normal, and explores by asking for `collecting_return`: twice the target, or half a negative one.
     """
 
     def __init__(
@@ -36,9 +39,11 @@ class DecisionTransformer(nn.Module):
         context: int,
         acting_context: int,
         timesteps: int,
-        return_scale: float,
-        target_return: float,
-        target_falls: bool,
+        return_scale: float | None = None,
+        target_return: float | None = None,
+        target_falls: bool = True,
+        stochastic: bool = False,
+        collecting_return: float | None = None,
     ) -> None:
         super().__init__()
         self.specs, statistics = setup.specs, setup.statistics
@@ -46,8 +51,10 @@ class DecisionTransformer(nn.Module):
         self.discrete, self.action_size = isinstance(self.specs.action, Discrete), flat_size(self.specs.action)
         self.scale_observation = ObservationScaler(self.specs.observation, statistics and statistics.observations)
         self.scale_action = ActionScaler(self.specs.action)
-        self.scale_reward = RewardScaler(return_scale)
-        self.target_return = nn.Buffer(torch.tensor(float(target_return)))
+        worst, best = (float(statistics.returns.min), float(statistics.returns.max)) if statistics else (0.0, 0.0)
+        self.scale_reward = RewardScaler(return_scale or 1 / (max(best, -worst) or 1))
+        self.best_return = nn.Buffer(torch.tensor(best))
+        self.target_return, self.collecting_return, self.stochastic = target_return, collecting_return, stochastic
         self.last_timestep = nn.Buffer(
             torch.tensor(min(timesteps, statistics.longest_episode if statistics else math.inf) - 1)
         )
@@ -60,7 +67,7 @@ class DecisionTransformer(nn.Module):
         for table in (self.embed_timestep, self.embed_place):
             nn.init.normal_(table.weight, std=0.02)
         self.transformer = CausalTransformer(width, layers, heads, dropout)
-        self.head = Linear(width, self.action_size)
+        self.head = Linear(width, self.action_size * (2 if stochastic and not self.discrete else 1))
 
     def forward(
         self, observation: Tree, action: Tensor, return_to_go: Tensor, timestep: Tensor, mask: Tensor | None = None
@@ -72,12 +79,12 @@ class DecisionTransformer(nn.Module):
         )
 
     def initial_state(self, batch: int) -> Tree:
-        zeros, length = self.target_return.new_zeros, self.acting_context
+        zeros, length = self.best_return.new_zeros, self.acting_context
         return {
             "features": zeros(batch, length, self.encoder.features),
             "actions": zeros(batch, length, self.action_size),
             "returns_to_go": zeros(batch, length),
-            "return_to_go": self.scale_reward(self.target_return).repeat(batch),
+            "return_to_go": self._target().repeat(batch),
             "timestep": zeros(batch, dtype=torch.long),
         }
 
@@ -97,7 +104,7 @@ class DecisionTransformer(nn.Module):
             state[key][rows[:, None], kept] for key in ("features", "actions", "returns_to_go")
         )
         features[rows, now] = self.encoder(self.scale_observation(step.observation))
-        returns[rows, now] = return_to_go
+        returns[rows, now] = return_to_go + (self._ambition() if explore and self.stochastic else 0)
         outputs = self._outputs(features, actions, returns, (timestep - now)[:, None] + slots)
         choice = self._choice(outputs[rows, now], step.action_mask)
         action = choice.sample() if explore else choice.mode
@@ -111,6 +118,18 @@ class DecisionTransformer(nn.Module):
         }
         return Decision(action=self.scale_action.inverse(action), state=state)
 
+    def _target(self) -> Tensor:
+        return self.scale_reward(
+            self.best_return if self.target_return is None else self.best_return.new_tensor(self.target_return)
+        )
+
+    def _ambition(self) -> Tensor:
+        """How much more is asked for when collecting than when evaluating."""
+        target = self._target()
+        if self.collecting_return is None:
+            return target.maximum(-target / 2)
+        return self.scale_reward(target.new_tensor(self.collecting_return)) - target
+
     def _outputs(self, features: Tensor, actions: Tensor, returns: Tensor, timestep: Tensor) -> Tensor:
         when = self.embed_timestep(timestep.minimum(self.last_timestep)) + self.embed_place.weight[: timestep.shape[1]]
         tokens = [self.embed_return(returns[..., None]), self.embed_observation(features), self.embed_action(actions)]
@@ -122,4 +141,6 @@ class DecisionTransformer(nn.Module):
         return nn.functional.one_hot(scaled_action, self.action_size).float() if self.discrete else scaled_action
 
     def _choice(self, outputs: Tensor, action_mask: Tensor | None) -> Distribution:
-        return legal_categorical(outputs, action_mask) if self.discrete else TanhDelta(outputs)
+        if self.discrete:
+            return legal_categorical(outputs, action_mask)
+        return tanh_normal(outputs) if self.stochastic else TanhDelta(outputs)

@@ -2,12 +2,15 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor, nn
 
 from tiller.nn.kernels import Kernel
+
+Subset: TypeAlias = Tensor | slice | None
+"""Which members of an ensemble to compute: their indices, a slice, or None for all."""
 
 
 class Linear(nn.Module):
@@ -25,8 +28,8 @@ class Linear(nn.Module):
         self.may_use_bf16 = hidden and min(inputs, outputs) >= 64
         self.kernel: Kernel | None = None
 
-    def forward(self, x: Tensor) -> Tensor:
-        return relu_stack(x, [self])
+    def forward(self, x: Tensor, subset: Subset = None) -> Tensor:
+        return relu_stack(x, [self], subset)
 
     def extra_repr(self) -> str:
         return f"weight={tuple(self.weight.shape)}, kernel={self.kernel}"
@@ -39,10 +42,12 @@ def use_kernel(module: nn.Module, kernel: Kernel | None) -> None:
             layer.kernel = kernel
 
 
-def relu_stack(x: Tensor, layers: Sequence[Linear]) -> Tensor:
+def relu_stack(x: Tensor, layers: Sequence[Linear], subset: Subset = None) -> Tensor:
     """Apply `layers` in turn, with a ReLU between each two."""
     first = layers[0]
     parameters = [parameter for layer in layers for parameter in (layer.weight, layer.bias)]
+    if subset is not None:
+        parameters = [parameter[subset] for parameter in parameters]
     flat = x.dim() == parameters[0].dim()
     rows = x if flat else x.reshape(*parameters[1].shape[:-1], -1, x.shape[-1])
     if first.kernel and first.training and x.dtype == torch.float32 and not torch.compiler.is_compiling():

@@ -7,7 +7,7 @@ from typing import cast
 import torch
 from torch import Tensor, nn
 
-from tiller.nn.linear import Linear, relu_stack
+from tiller.nn.linear import Linear, Subset, relu_stack
 
 
 class MLP(nn.Module):
@@ -15,6 +15,7 @@ class MLP(nn.Module):
 
     With `members`, it is an ensemble of that many independent networks computed in one call, and gives
     (members, ..., outputs). They share the input, unless `forward` is told that it already has one `per_member`.
+    A `subset` computes only some of them.
     """
 
     def __init__(
@@ -33,28 +34,29 @@ class MLP(nn.Module):
             Linear(*sizes, members=members, hidden=0 < i < len(hidden))
             for i, sizes in enumerate(itertools.pairwise([inputs, *hidden, outputs]))
         )
-        self.norms = nn.ModuleList(
-            nn.LayerNorm(width) if members is None else _EnsembleLayerNorm(width, members)
-            for width in (hidden if layer_norm else ())
-        )
+        self.norms = nn.ModuleList(_LayerNorm(width, members) for width in (hidden if layer_norm else ()))
 
-    def forward(self, x: Tensor, *, per_member: bool = False) -> Tensor:
-        if self.members is not None and not per_member:
-            x = x.expand(self.members, *x.shape)
+    def forward(self, x: Tensor, *, per_member: bool = False, subset: Subset = None) -> Tensor:
         layers = cast(list[Linear], list(self.layers))
+        if self.members is not None and not per_member:
+            x = x.expand(self.members if subset is None else len(layers[0].bias[subset]), *x.shape)
         if self.activation is torch.relu and not self.norms:
-            return relu_stack(x, layers)
-        for i, layer in enumerate(layers[:-1]):
-            x = self.activation(self.norms[i](layer(x)) if self.norms else layer(x))
-        return layers[-1](x)
+            return relu_stack(x, layers, subset)
+        for layer, norm in itertools.zip_longest(layers[:-1], self.norms):
+            x = layer(x, subset)
+            x = self.activation(x if norm is None else norm(x, subset))
+        return layers[-1](x, subset)
 
 
-class _EnsembleLayerNorm(nn.Module):
-    def __init__(self, width: int, members: int) -> None:
+class _LayerNorm(nn.Module):
+    def __init__(self, width: int, members: int | None) -> None:
         super().__init__()
-        self.weight = nn.Parameter(torch.ones(members, width))
-        self.bias = nn.Parameter(torch.zeros(members, width))
+        shape = (width,) if members is None else (members, width)
+        self.weight, self.bias = nn.Parameter(torch.ones(shape)), nn.Parameter(torch.zeros(shape))
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor, subset: Subset) -> Tensor:
+        if self.weight.dim() == 1:
+            return nn.functional.layer_norm(x, x.shape[-1:], self.weight, self.bias)
+        weight, bias = (self.weight, self.bias) if subset is None else (self.weight[subset], self.bias[subset])
         shape = (len(x), *[1] * (x.dim() - 2), -1)
-        return self.bias.view(shape).addcmul(nn.functional.layer_norm(x, x.shape[-1:]), self.weight.view(shape))
+        return bias.view(shape).addcmul(nn.functional.layer_norm(x, x.shape[-1:]), weight.view(shape))

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from tiller import ops
 from tiller.core.errors import TillerError
 from tiller.core.specs import Box, Spec, flat_size, spec_leaves
 
@@ -87,7 +88,9 @@ class OrnsteinUhlenbeckNoise(GaussianNoise):
             self.state.masked_fill_(rows.to(self.state.device, torch.bool).unsqueeze(-1), self.mu)
 
     def _advance(self, normals: Tensor) -> Tensor:
-        return self.state.add_(self.theta * (self.mu - self.state) + self.sigma * normals)
+        return self.state.copy_(
+            ops.ornstein_uhlenbeck_step(self.state, normals, theta=self.theta, sigma=self.sigma, mu=self.mu)
+        )
 
 
 def _as_tree(spec: Any, parts: Iterator[Tensor]) -> Any:

@@ -1,6 +1,7 @@
-"""A memoryless policy, and the step from a network's outputs to an action that policies share."""
+"""Policies made of scalers, an encoder and an MLP. They differ in what the MLP's outputs mean."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -10,8 +11,9 @@ from tiller import ops
 from tiller.core.batches import Decision, Step
 from tiller.core.errors import TillerError
 from tiller.core.protocols import Setup
-from tiller.core.specs import Discrete, flat_size
+from tiller.core.specs import Box, MultiDiscrete, Spec, flat_size
 from tiller.core.trees import Tree
+from tiller.nn.distributions import TanhNormal
 from tiller.nn.encoders import Encoder
 from tiller.nn.mlp import MLP
 from tiller.nn.scalers import ActionScaler, ObservationScaler
@@ -22,43 +24,157 @@ def legal_categorical(logits: Tensor, action_mask: Tensor | None = None) -> Cate
     return Categorical(logits=ops.masked_log_softmax(logits, action_mask), validate_args=False)
 
 
+def discrete_choice(logits: Tensor, spec: Spec, action_mask: Tensor | None) -> Distribution:
+    """The distribution of a discrete action, or of a multi-discrete one whose logits and masks lie end to end."""
+    if not isinstance(spec, MultiDiscrete):
+        return legal_categorical(logits, action_mask)
+    legal = torch.ones_like(logits, dtype=torch.bool) if action_mask is None else action_mask
+    choices = legal_categorical(_side_by_side(logits, spec.sizes), _side_by_side(legal, spec.sizes))
+    return Independent(choices, 1, validate_args=False)
+
+
+def tanh_normal(outputs: Tensor) -> TanhNormal:
+    """From (..., 2A): the first half is the location, and the second the log deviation, kept within (-5, 2)."""
+    location, free = outputs.chunk(2, -1)
+    return TanhNormal(location, (3.5 * free.tanh() - 1.5).exp())
+
+
 def require_legal_action(step: Step) -> None:
     """Refuse to act where the mask allows nothing. Training tolerates such rows, since padding has them."""
     if step.action_mask is not None and not torch.compiler.is_compiling() and not step.action_mask.any(-1).all():
         raise TillerError("The action mask allows no action, so there is nothing to choose.")
 
 
-class MLPPolicy(nn.Module):
-    """A `Policy` without memory: scalers, an encoder and an MLP.
-
-    Discrete actions are categorical. Continuous ones are normal in scaled units, with the tanh of the MLP's output as
-    the mean and a learned deviation for each dimension.
-    """
-
-    def __init__(self, setup: Setup, hidden: Sequence[int] = (256, 256)) -> None:
+class _Layers(nn.Module):
+    def __init__(
+        self, setup: Setup, outputs: int, hidden: Sequence[int], *, running: bool = False, extra: int = 0, **mlp: Any
+    ) -> None:
         super().__init__()
         self.specs = specs = setup.specs
         moments = setup.statistics.observations if setup.statistics else None
-        self.scale_observation = ObservationScaler(specs.observation, moments)
+        self.scale_observation = ObservationScaler(specs.observation, moments, "running" if running else "standard")
         self.scale_action = ActionScaler(specs.action)
         self.encoder = Encoder(setup)
-        self.net = MLP(self.encoder.features, flat_size(specs.action), hidden)
-        self.log_std = (
-            None if isinstance(specs.action, Discrete) else nn.Parameter(torch.zeros(flat_size(specs.action)))
-        )
-
-    def forward(self, scaled_observation: Tree, action_mask: Tensor | None = None) -> Distribution:
-        """The distribution of the scaled action."""
-        outputs = self.net(self.encoder(scaled_observation))
-        if self.log_std is None:
-            return legal_categorical(outputs, action_mask)
-        normal = Normal(outputs.tanh(), self.log_std.clamp(-5, 2).exp(), validate_args=False)
-        return Independent(normal, 1, validate_args=False)
+        self.net = MLP(self.encoder.features + extra, outputs, hidden, **mlp)
 
     def initial_state(self, batch: int) -> Tree:
         return {}
 
+
+class MLPPolicy(_Layers):
+    """A stochastic `Policy`. Discrete actions are categorical.
+
+    Continuous ones are normal in scaled units, with the tanh of the MLP's output as the mean and a learned deviation
+    for each dimension; or, if `squashed`, tanh-normal with a deviation that depends on the observation. `running`
+    scales observations by running statistics. `memory` is the size of a GRU whose state the MLP also reads.
+    """
+
+    def __init__(
+        self,
+        setup: Setup,
+        hidden: Sequence[int] = (256, 256),
+        *,
+        activation: Callable[[Tensor], Tensor] = torch.relu,
+        squashed: bool = False,
+        running: bool = False,
+        memory: int = 0,
+    ) -> None:
+        size, continuous = flat_size(setup.specs.action), isinstance(setup.specs.action, Box)
+        outputs = 2 * size if squashed and continuous else size
+        super().__init__(setup, outputs, hidden, running=running, extra=memory, activation=activation)
+        self.log_std = nn.Parameter(torch.zeros(size)) if continuous and not squashed else None
+        self.memory = nn.GRUCell(self.encoder.features, memory) if memory else None
+
+    def forward(self, scaled_observation: Tree, action_mask: Tensor | None = None) -> Distribution:
+        """The distribution of the scaled action. A policy with memory needs `remember` and `choice` instead."""
+        return self.choice(self.encoder(scaled_observation), action_mask)
+
+    def choice(self, features: Tensor, action_mask: Tensor | None = None) -> Distribution:
+        """The distribution of the scaled action, from the encoder's features joined with any memory."""
+        outputs, spec = self.net(features), self.specs.action
+        if self.log_std is not None:
+            normal = Normal(outputs.tanh(), self.log_std.clamp(-5, 2).exp(), validate_args=False)
+            return Independent(normal, 1, validate_args=False)
+        return tanh_normal(outputs) if isinstance(spec, Box) else discrete_choice(outputs, spec, action_mask)
+
+    def remember(self, features: Tensor, state: Tree) -> tuple[Tensor, Tree]:
+        """One step of the memory: features (B, F) joined with the new memory, and the new state."""
+        if self.memory is None:
+            return features, state
+        memory = self.memory(features, state["memory"])
+        return torch.cat([features, memory], -1), {"memory": memory}
+
+    def initial_state(self, batch: int) -> Tree:
+        return (
+            {} if self.memory is None else {"memory": self.memory.weight_hh.new_zeros(batch, self.memory.hidden_size)}
+        )
+
+    def act(self, step: Step, state: Tree, *, explore: bool = False) -> Decision:
+        """The decision's extras are the scaled action before clipping."""
+        require_legal_action(step)
+        features, state = self.remember(self.encoder(self.scale_observation(step.observation)), state)
+        choice = self.choice(features, step.action_mask)
+        action = choice.sample() if explore else choice.mode
+        return Decision(action=self.scale_action.inverse(action), state=state, extras=action)
+
+
+class DeterministicPolicy(_Layers):
+    """A `Policy` with one continuous action for each observation (Lillicrap et al., 2016).
+
+    Exploring adds Ornstein-Uhlenbeck noise in scaled units, which `theta` = 1 makes independent Gaussian noise.
+    """
+
+    def __init__(
+        self, setup: Setup, hidden: Sequence[int] = (256, 256), *, sigma: float = 0.1, theta: float = 1.0
+    ) -> None:
+        super().__init__(setup, flat_size(setup.specs.action), hidden)
+        self.sigma, self.theta = sigma, theta
+
+    def forward(self, scaled_observation: Tree) -> Tensor:
+        """The scaled action."""
+        return self.net(self.encoder(scaled_observation)).tanh()
+
+    def initial_state(self, batch: int) -> Tree:
+        return {"noise": self.scale_action.low.new_zeros(batch, len(self.scale_action.low))}
+
+    def act(self, step: Step, state: Tree, *, explore: bool = False) -> Decision:
+        action = self(self.scale_observation(step.observation))
+        if explore:
+            noise = ops.ornstein_uhlenbeck_step(
+                state["noise"], torch.randn_like(action), theta=self.theta, sigma=self.sigma
+            )
+            action, state = action + noise, {"noise": noise}
+        return Decision(action=self.scale_action.inverse(action), state=state)
+
+
+class GreedyPolicy(_Layers):
+    """A `Policy` that takes the legal discrete action of highest value, or with chance `epsilon` explores.
+
+    `dueling` splits each value into the state's and the action's centred advantage (Wang et al., 2016).
+    """
+
+    def __init__(
+        self, setup: Setup, hidden: Sequence[int] = (256, 256), *, dueling: bool = False, epsilon: float = 0.05
+    ) -> None:
+        super().__init__(setup, flat_size(setup.specs.action) + dueling, hidden)
+        self.dueling, self.epsilon = dueling, epsilon
+
+    def forward(self, scaled_observation: Tree) -> Tensor:
+        """The value of every action, (..., n)."""
+        outputs = self.net(self.encoder(scaled_observation))
+        if not self.dueling:
+            return outputs
+        value, advantages = outputs[..., :1], outputs[..., 1:]
+        return value + advantages - advantages.mean(-1, keepdim=True)
+
     def act(self, step: Step, state: Tree, *, explore: bool = False) -> Decision:
         require_legal_action(step)
-        choice = self(self.scale_observation(step.observation), step.action_mask)
-        return Decision(action=self.scale_action.inverse(choice.sample() if explore else choice.mode), state=state)
+        values, legal = self(self.scale_observation(step.observation)), step.action_mask
+        action = ops.epsilon_greedy(values, self.epsilon, legal) if explore else ops.best_index(values, legal)
+        return Decision(action=self.scale_action.inverse(action), state=state)
+
+
+def _side_by_side(flat: Tensor, sizes: tuple[int, ...]) -> Tensor:
+    """(..., sum of sizes) to (..., K, largest size), padded with zeros."""
+    parts = flat.split(list(sizes), -1)
+    return torch.stack([nn.functional.pad(part, (0, max(sizes) - part.shape[-1])) for part in parts], -2)

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from tiller.core.config import require_known
 from tiller.core.errors import TillerError
-from tiller.core.specs import Box, Discrete, Spec, lookup, spec_leaves
+from tiller.core.specs import Box, Discrete, Leaf, MultiDiscrete, Spec, flat_size, lookup, spec_leaves
 from tiller.core.statistics import Moments, Statistics
 from tiller.core.trees import Tree
 
@@ -21,7 +21,8 @@ RewardScaling: TypeAlias = Literal["return-range", "standard", "none"]
 def scaled_spec(spec: Spec) -> Spec:
     """An observation spec as a network sees it: float leaves keyed by dotted path, discrete ones as one-hots."""
     leaves = {
-        path: Box((leaf.n,) if isinstance(leaf, Discrete) else leaf.shape) for path, leaf in spec_leaves(spec).items()
+        path: Box(leaf.shape if isinstance(leaf, Box) else (flat_size(leaf),))
+        for path, leaf in spec_leaves(spec).items()
     }
     return leaves if isinstance(spec, Mapping) else leaves[""]
 
@@ -31,30 +32,73 @@ class ObservationScaler(nn.Module):
 
     A continuous leaf becomes (x - mean) / deviation ("standard"), or has its range mapped to [-1, 1] ("min-max"), from
     `moments` by dotted path; without them it passes unchanged. A constant element gets the divisor 1. An image is
-    divided by 255, and a discrete leaf becomes a one-hot. Nothing here changes after construction.
+    divided by 255, and a discrete leaf becomes a one-hot. With "running", the mean and deviation are those of all that
+    `update` has been shown, and results are clipped to 10 deviations. A call never changes the scaler.
     """
 
     def __init__(
         self,
         spec: Spec,
         moments: Mapping[str, Moments] | None = None,
-        method: Literal["standard", "min-max"] = "standard",
+        method: Literal["standard", "min-max", "running"] = "standard",
     ) -> None:
         super().__init__()
-        require_known(method, ("standard", "min-max"), "a way to scale observations")
+        require_known(method, ("standard", "min-max", "running"), "a way to scale observations")
         leaves = spec_leaves(spec)
         self.paths = list(leaves)
         self.leaves = nn.ModuleList(
-            _LeafScaler(leaf, (moments or {}).get(path), method) for path, leaf in leaves.items()
+            RunningScaler(leaf.shape, clip=10)
+            if method == "running" and isinstance(leaf, Box) and not leaf.is_image
+            else _LeafScaler(leaf, (moments or {}).get(path), method)
+            for path, leaf in leaves.items()
         )
 
     def forward(self, observation: Tree) -> Tree:
         scaled = {path: leaf(lookup(observation, path)) for path, leaf in zip(self.paths, self.leaves, strict=True)}
         return scaled.get("", scaled)
 
+    def update(self, observation: Tree) -> None:
+        """Add a batch of raw observations to the statistics of a "running" scaler."""
+        for path, leaf in zip(self.paths, self.leaves, strict=True):
+            if isinstance(leaf, RunningScaler):
+                leaf.update(lookup(observation, path))
+
+
+class RunningScaler(nn.Module):
+    """x -> (x - mean) / deviation for values of one `shape`, over all that `update` has seen (Chan et al., 1979).
+
+    An element that has not varied gets the divisor 1. `update` does nothing in eval mode.
+    """
+
+    def __init__(self, shape: tuple[int, ...] = (), clip: float = math.inf) -> None:
+        super().__init__()
+        self.clip = clip
+        self.count = nn.Buffer(torch.tensor(0))
+        self.centre, self.variance, self.spread = (_buffer(np.full(shape, value)) for value in (0, 0, 1))
+
+    def forward(self, x: Tensor) -> Tensor:
+        _require_shape(x, self.centre.shape, "value")
+        return ((x - self.centre) / self.spread).float().clamp(-self.clip, self.clip)
+
+    def inverse(self, scaled: Tensor) -> Tensor:
+        return self.centre.addcmul(scaled, self.spread)
+
+    @torch.no_grad()
+    def update(self, x: Tensor) -> None:
+        _require_shape(x, self.centre.shape, "value")
+        rows = x.reshape(-1, *self.centre.shape).float()
+        if not self.training or not len(rows):
+            return
+        variance, mean = torch.var_mean(rows, 0, correction=0)
+        share, shift = len(rows) / self.count.add_(len(rows)), mean - self.centre
+        self.centre += share * shift
+        self.variance.lerp_(variance, share).add_(share * (1 - share) * shift.square())
+        deviation = self.variance.sqrt()
+        self.spread.copy_(deviation.where(deviation > torch.finfo(torch.float32).eps * self.centre.abs(), 1))
+
 
 class _LeafScaler(nn.Module):
-    def __init__(self, spec: Box | Discrete, moments: Moments | None, method: str) -> None:
+    def __init__(self, spec: Leaf, moments: Moments | None, method: str) -> None:
         super().__init__()
         self.spec = spec
         if isinstance(spec, Box) and not spec.is_image:
@@ -68,7 +112,10 @@ class _LeafScaler(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         if isinstance(self.spec, Discrete):
             return nn.functional.one_hot(x.long() - self.spec.start, self.spec.n).float()
-        _require_shape(x, self.spec, "observation")
+        _require_shape(x, self.spec.shape, "observation")
+        if isinstance(self.spec, MultiDiscrete):
+            choices = zip(x.long().unbind(-1), self.spec.starts, self.spec.sizes, strict=True)
+            return torch.cat([nn.functional.one_hot(value - start, n) for value, start, n in choices], -1).float()
         return x / 255 if self.spec.is_image else ((x - self.centre) / self.spread).float()
 
 
@@ -78,26 +125,30 @@ class ActionScaler(nn.Module):
     def __init__(self, spec: Spec) -> None:
         super().__init__()
         if isinstance(spec, Mapping):
-            raise TillerError("Actions must be one continuous array or one discrete choice, not a dict.")
+            raise TillerError("Actions must be continuous, discrete or multi-discrete, not a dict.")
         self.spec = spec
         if isinstance(spec, Box):
             if not (np.isfinite(spec.low).all() and np.isfinite(spec.high).all()):
                 raise TillerError("Continuous actions need finite bounds.")
             self.low, self.high = _buffer(spec.low.ravel()), _buffer(spec.high.ravel())
+        else:
+            self.start = nn.Buffer(
+                torch.tensor(spec.start if isinstance(spec, Discrete) else spec.starts), persistent=False
+            )
 
     def forward(self, action: Tensor) -> Tensor:
         """From the environment's units. An action past a bound counts as on it."""
-        if isinstance(self.spec, Discrete):
-            return action.long() - self.spec.start
-        _require_shape(action, self.spec, "action")
+        if not isinstance(self.spec, Box):
+            return action.long() - self.start
+        _require_shape(action, self.spec.shape, "action")
         flat = action.reshape(*action.shape[: action.dim() - len(self.spec.shape)], len(self.low)).float()
         width = self.high - self.low
         return (2 * flat.clamp(self.low, self.high) - self.low - self.high) / width.where(width > 0, 1)
 
     def inverse(self, scaled: Tensor) -> Tensor:
         """To the environment's units, always within the bounds."""
-        if isinstance(self.spec, Discrete):
-            return scaled + self.spec.start
+        if not isinstance(self.spec, Box):
+            return scaled + self.start
         flat = self.low.lerp(self.high, (scaled + 1) / 2).clamp(self.low, self.high)
         return flat.reshape((*scaled.shape[:-1], *self.spec.shape))
 
@@ -131,7 +182,8 @@ class RewardScaler(nn.Module):
         return cls(scale=1000 / (float(returns.max - returns.min) or abs(float(returns.max)) or 1000))
 
     def forward(self, reward: Tensor) -> Tensor:
-        return (reward.clamp(self.low, self.high) + self.shift) * self.scale
+        # Samplers scale on the host, wherever the agent lives.
+        return ((reward.to(self.low.device).clamp(self.low, self.high) + self.shift) * self.scale).to(reward.device)
 
 
 def _divisor(spread: npt.NDArray[np.float64], moments: Moments) -> npt.NDArray[np.float64]:
@@ -143,6 +195,6 @@ def _buffer(values: npt.ArrayLike) -> Tensor:
     return nn.Buffer(torch.tensor(np.array(values), dtype=torch.float32))
 
 
-def _require_shape(x: Tensor, spec: Box, what: str) -> None:
-    if x.shape[x.dim() - len(spec.shape) :] != spec.shape:
-        raise TillerError(f"Each {what} must have shape {spec.shape}, but the batch has shape {tuple(x.shape)}.")
+def _require_shape(x: Tensor, shape: tuple[int, ...], what: str) -> None:
+    if x.shape[x.dim() - len(shape) :] != shape:
+        raise TillerError(f"Each {what} must have shape {tuple(shape)}, but the batch has shape {tuple(x.shape)}.")

@@ -16,6 +16,7 @@ from tiller.ops.sampling import (
     epsilon_greedy,
     gumbel_noise,
     gumbel_softmax,
+    ornstein_uhlenbeck_step,
     straight_through_categorical,
     target_entropy,
 )
@@ -44,6 +45,7 @@ __all__ = [
     "masked_softmax",
     "n_step_return",
     "n_step_rewards",
+    "ornstein_uhlenbeck_step",
     "quantile_loss",
     "returns_to_go",
     "straight_through_categorical",

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from tiller.core.errors import TillerError
 from tiller.core.specs import Discrete, Spec, spec_leaves
-from tiller.ops._checks import check_floating, check_fraction, check_positive
+from tiller.ops._checks import check_floating, check_fraction, check_positive, check_same_shape
 from tiller.ops.masking import best_index, best_one_hot
 
 
@@ -83,6 +83,15 @@ def straight_through_categorical(
         return _straight_through(logits, probs)
     scores = probs.detach().to(torch.promote_types(probs.dtype, torch.float32)).log()
     return _straight_through(scores + gumbel_noise(scores, generator=generator), probs)
+
+
+def ornstein_uhlenbeck_step(state: Tensor, normals: Tensor, *, theta: float, sigma: float, mu: float = 0.0) -> Tensor:
+    """x + theta (mu - x) + sigma z, for standard normal z of the shape of x (Lillicrap et al. 2016).
+
+    With theta = 1 and mu = 0 this is independent Gaussian noise.
+    """
+    check_same_shape(state=state, normals=normals)
+    return state + (theta * (mu - state) + sigma * normals)
 
 
 def target_entropy(action: Spec, *, portion: float = 0.2, floor: float = 0.3) -> float:

@@ -8,10 +8,12 @@ from logging import Logger
 from types import FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from tiller.optim.optimizers import optimized
+from tiller.optim.schedules import Scheduler
 
 # Classes, Python modules, functions and loggers lead to the whole process, and not to what one object holds.
 _OPAQUE = (Tensor, Optimizer, type, ModuleType, FunctionType, Logger)
@@ -43,6 +45,13 @@ def uncovered_parameters(obj: object) -> list[str]:
         for path, item in found
         if issubclass(type(item), nn.Parameter) and item.requires_grad and id(item) not in covered
     ]
+
+
+def restart_schedules(obj: object) -> None:
+    """Put every `Scheduler` that `obj` holds back at its first step, as a new budget needs."""
+    for _, item in _walk(obj):
+        if issubclass(type(item), Scheduler):
+            item.load_state_dict({"steps": torch.tensor(0)})
 
 
 def _walk(root: object) -> Iterator[tuple[str, Any]]:

@@ -1,0 +1,76 @@
+"""What an agent asks of the loop: which batches, and how they are paced against collection."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Annotated, TypeAlias
+
+import pydantic
+from torch import Tensor
+
+from tiller.core.config import Count, NonNegative, Positive, Share, settings
+
+
+@settings
+class Replay:
+    """How fresh experience is kept and replayed when training online."""
+
+    capacity: Count = 1_000_000
+    """Steps kept. The oldest make way."""
+    envs: Count = 1
+    """Environments stepped side by side."""
+    warmup_steps: Annotated[int, pydantic.Field(ge=0)] = 1000
+    """Steps before the first update. An untrained policy spends them acting at random."""
+    updates_per_step: Positive = 1.0
+    """Updates for each step collected."""
+    update_every: Count = 1
+    """Steps collected between one burst of updates and the next."""
+    logged_share: Share = 0.5
+    """Given logs, the share of each batch that is drawn from them."""
+    priority: NonNegative = 0.0
+    """Draw a transition in proportion to its TD error to this power. 0 draws evenly."""
+    importance: Share = 0.4
+    """How much of the bias of prioritised draws is corrected at first. It rises to 1 over the budget."""
+    memory_mapped: bool = False
+    """Keep observations in files in the run's folder, not in memory."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class TransitionSampling:
+    """Asks for `Transitions` of up to `n_step` steps, drawn from the steps whose outcome is known."""
+
+    batch_size: int
+    gamma: float
+    n_step: int = 1
+    reward_scaler: Callable[[Tensor], Tensor] | None = None
+    """Applied to each reward before any are summed."""
+    with_next_action: bool = False
+    with_return_to_go: bool = False
+    replay: Replay | None = None
+    """None for an agent that learns from logs only."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class WindowSampling:
+    """Asks for `Windows`. Each ends at an evenly drawn step of a finished episode, and reaches back within it."""
+
+    batch_size: int
+    length: int
+    best_fraction: float = 1.0
+    """Draw only from this share of the logged episodes, those with the highest returns."""
+    reward_scaler: Callable[[Tensor], Tensor] | None = None
+    """Applied to each reward before any are summed."""
+    replay: Replay | None = None
+    """None for an agent that learns from logs only."""
+    seed_replay: bool = False
+    """Start the replay with as many of the best logged episodes as it holds."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class RolloutSampling:
+    """Asks for `Rollouts` of `length` fresh steps from each of `envs` environments. The last may be shorter."""
+
+    envs: int
+    length: int
+
+
+Sampling: TypeAlias = TransitionSampling | WindowSampling | RolloutSampling
