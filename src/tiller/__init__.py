@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from tiller.core import TillerError, preset
     from tiller.data import Columns, Dataset, inspect, load_dataset
     from tiller.demonstration import demo
-    from tiller.envs import Actor
+    from tiller.envs import Actor, EnvOptions
     from tiller.evaluate import eval
     from tiller.training import Run, load_policy, train
 
@@ -16,6 +16,7 @@ _HOMES = {
     "Actor": "envs",
     "Columns": "data",
     "Dataset": "data",
+    "EnvOptions": "envs",
     "Run": "training",
     "TillerError": "core",
     "demo": "demonstration",
@@ -31,6 +32,7 @@ __all__ = [
     "Actor",
     "Columns",
     "Dataset",
+    "EnvOptions",
     "Run",
     "TillerError",
     "agents",

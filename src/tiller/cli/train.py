@@ -2,13 +2,17 @@ import dataclasses
 from pathlib import Path
 from typing import Any
 
+import tyro
+
 from tiller.agents import CONFIGS
 from tiller.cli._shared import import_named, parse
-from tiller.core import TillerError, preset
+from tiller.core import TillerError
 from tiller.core.config import require_known
 from tiller.data import Columns
+from tiller.envs import EnvOptions
 from tiller.nn import Precision
 from tiller.training import train
+from tiller.training.defaults import default_settings
 
 _USAGE = f"tiller train AGENT [OPTIONS], where AGENT is {', '.join(CONFIGS)}, or module:Config for your own"
 
@@ -18,15 +22,19 @@ class Arguments:
     data: Path | None = None
     """The logs: a CSV, D4RL or d3rlpy 1.x file."""
     env: str | None = None
-    """A Gymnasium id, for the spaces and for evaluation. module:Id imports the module first."""
+    """A Gymnasium id, to learn in, or only for its spaces and evaluation. module:Id imports the module first."""
     updates: int | None = None
     """How many updates to make from the logs."""
+    env_steps: int | None = None
+    """How many steps to take in the environment, after any updates from the logs."""
+    init: Path | None = None
+    """Start from this run of the same agent. Its settings are the defaults."""
     seed: int = 0
-    """Seeds the networks and the sampling."""
+    """Seeds the networks, the sampling and the environments."""
     out: Path | None = None
     """The run's folder, which must be new or empty. By default a new one under runs/."""
     preset: str | None = None
-    """Named settings for the agent. Flags apply on top of them."""
+    """Named settings, or none. Flags apply on top. Online, the default suits the environment's family."""
     encoder: str | None = None
     """module:name of your own encoder, which takes a spec and gives an nn.Module."""
     checkpoint_every: int | None = None
@@ -41,6 +49,9 @@ class Arguments:
     """auto uses bf16 in wide hidden layers where the processor has it."""
     threads: int | None = None
     """By default 1 for small batches, and up to 8 for large ones."""
+    env_processes: bool = False
+    """Step each environment in a process of its own."""
+    env_options: EnvOptions = dataclasses.field(default_factory=EnvOptions)
     columns: Columns = dataclasses.field(default_factory=Columns)
 
 
@@ -53,9 +64,9 @@ def main(argv: list[str]) -> None:
     name, *flags = argv
     config_type = _config_type(name)
     given = _parse(name, flags, config_type, {})
-    if given["preset"]:
-        given = _parse(name, flags, config_type, {"default_factory": lambda: preset(config_type, given["preset"])})
-    del given["preset"]
+    _, defaults = default_settings(config_type, given["preset"], given["env_steps"] and given["env"], given["init"])
+    if defaults:  # Parsed again, since only the parser knows which settings were given as flags.
+        given = _parse(name, flags, config_type, {"default_factory": lambda: config_type(**defaults)})
     run = train(**given | {"encoder": import_named(given["encoder"])})
     print(f"The run is in {run.path}.")
 
@@ -71,7 +82,7 @@ def _config_type(name: str) -> Any:
 
 
 def _parse(name: str, flags: list[str], config_type: type, default: dict[str, Any]) -> dict[str, Any]:
-    fields = [("agent", config_type, dataclasses.field(**default))]
+    fields = [("agent", tyro.conf.FlagConversionOff[config_type], dataclasses.field(**default))]
     arguments = dataclasses.make_dataclass("Train", fields, bases=(Arguments,), kw_only=True)
     arguments.__doc__ = f"Train {name}. Presets: {', '.join(getattr(config_type, 'presets', ())) or 'none'}."
     return vars(parse(arguments, f"train {name}", flags))

@@ -3,6 +3,8 @@
 from tiller.data.columns import Columns
 from tiller.data.dataset import Dataset
 from tiller.data.loading import Inspection, inspect, load_dataset
+from tiller.data.replay import ReplaySampler
+from tiller.data.ring import Ring
 from tiller.data.samplers import TransitionSampler, WindowSampler, make_sampler
 from tiller.data.steps import from_steps
 
@@ -10,6 +12,8 @@ __all__ = [
     "Columns",
     "Dataset",
     "Inspection",
+    "ReplaySampler",
+    "Ring",
     "TransitionSampler",
     "WindowSampler",
     "from_steps",

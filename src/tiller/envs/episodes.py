@@ -3,14 +3,14 @@
 import contextlib
 import warnings
 from collections.abc import Iterator
-from typing import Any, cast
+from typing import cast
 
-import gymnasium as gym
 import numpy as np
 import torch
 
-from tiller.core import Policy, Step, TillerError, execution_mode, preserve_rng, seed_everything, to_numpy, to_torch
-from tiller.envs.making import EnvSource, make_env, require_fit
+from tiller.core import Policy, TillerError, preserve_rng, seed_everything
+from tiller.envs.collector import Collector, make_vector_env
+from tiller.envs.making import EnvSource, require_fit
 from tiller.optim import Bundle
 
 _SIDE_BY_SIDE = 32
@@ -38,28 +38,21 @@ def play_episodes(
     if episodes < 1:
         raise TillerError(f"The number of episodes must be at least 1, got {episodes}.")
     returns: list[float] = []
-    with preserve_rng(), execution_mode("eval"), acting(policy) as device:
+    with preserve_rng(), acting(policy) as device:
         seed_everything(seed)
         require_fit(policy.specs, env)
         while (count := min(episodes - len(returns), _SIDE_BY_SIDE)) > 0:
-            with contextlib.closing(gym.vector.SyncVectorEnv([lambda: make_env(env)] * count)) as envs:
-                returns += _play_together(policy, envs, seed + len(returns), max_steps, device)
+            with contextlib.closing(make_vector_env(env, count)) as envs:
+                returns += _play_together(Collector(envs, policy, seed + len(returns), device), max_steps)
     return returns
 
 
-def _play_together(
-    policy: Policy, envs: gym.vector.VectorEnv[Any, Any, Any], seed: int, max_steps: int, device: torch.device | None
-) -> list[float]:
-    observation, _ = envs.reset(seed=seed)
-    reward, returns, running = np.zeros(envs.num_envs), np.zeros(envs.num_envs), np.ones(envs.num_envs, dtype=bool)
-    state = policy.initial_state(envs.num_envs)
+def _play_together(collector: Collector, max_steps: int) -> list[float]:
+    returns, running = np.zeros(collector.envs.num_envs), np.ones(collector.envs.num_envs, dtype=bool)
     for _ in range(max_steps):
-        step = Step(observation=to_torch(observation, device), reward=to_torch(reward, device).float())
-        decision = policy.act(step, state)
-        state = decision.state
-        observation, reward, terminated, truncated, _ = envs.step(to_numpy(decision.action))
-        returns += np.where(running, reward, 0)
-        running &= ~(terminated | truncated)
+        step = collector.step(explore=False)
+        returns += np.where(running, step.reward, 0)
+        running &= ~(step.terminated | step.truncated)
         if not running.any():
             break
     else:

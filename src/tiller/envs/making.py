@@ -1,49 +1,75 @@
 """Gymnasium environments from ids or factories, and specs from their spaces."""
 
 import contextlib
+import importlib
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
 import gymnasium as gym
 
 from tiller.core.errors import TillerError
-from tiller.core.specs import Box, Discrete, Spec, Specs, spec_leaves
+from tiller.core.specs import Box, Discrete, MultiDiscrete, Spec, Specs, spec_leaves
 
+_DEEPMIND_CONTROL = "dm_control/"
 EnvSource: TypeAlias = str | Callable[[], gym.Env[Any, Any]]
 """A Gymnasium id ("module:Id" imports the module first), or a function that makes a new environment on each call."""
 
 
-def make_env(env: EnvSource) -> gym.Env[Any, Any]:
+def make_env(env: EnvSource, **arguments: Any) -> gym.Env[Any, Any]:
     if callable(env):
         return env()
     if not isinstance(env, str):
         raise TillerError("Give an environment's id or a function that makes one, since several copies are needed.")
     try:
-        return gym.make(env, disable_env_checker=True)
+        if env.startswith(_DEEPMIND_CONTROL):
+            importlib.import_module("dm_control")
+            importlib.import_module("shimmy")  # It registers the ids.
+        return gym.make(env, disable_env_checker=True, **arguments)
     except (gym.error.Error, ImportError) as error:
-        if "mujoco" in str(error).lower() and isinstance(error, gym.error.DependencyNotInstalled):
-            raise TillerError(f"{env} needs MuJoCo. In Tiller's folder, run: pip install '.[mujoco]'") from None
+        if isinstance(error, gym.error.DependencyNotInstalled | ImportError) and env_family(env) == "mujoco":
+            extra = "dmc" if env.startswith(_DEEPMIND_CONTROL) else "mujoco"
+            raise TillerError(
+                f"{env} needs an extra ({error}). In Tiller's folder, run: pip install '.[{extra}]'"
+            ) from None
         raise TillerError(f"Cannot make the environment '{env}': {error}") from None
 
 
 def env_name(env: EnvSource) -> str:
-    return env if isinstance(env, str) else "the environment"
+    return env if isinstance(env, str) else getattr(env, "name", "the environment")
+
+
+def env_family(env: EnvSource) -> str | None:
+    """ "classic-control" or "mujoco" for the ids of those families, which have presets."""
+    if not isinstance(env, str):
+        return None
+    entry_point = str(getattr(gym.registry.get(env), "entry_point", ""))
+    if env.startswith(_DEEPMIND_CONTROL) or entry_point.startswith("gymnasium.envs.mujoco"):
+        return "mujoco"
+    return "classic-control" if entry_point.startswith("gymnasium.envs.classic_control") else None
 
 
 def spec_from_space(space: gym.Space[Any]) -> Spec:
-    """The spec of a Box or Discrete space, or of a Dict of them."""
+    """The spec of a Box, Discrete, MultiDiscrete or MultiBinary space, or of a Dict of them."""
     if isinstance(space, gym.spaces.Box):
         return Box(space.shape, space.low, space.high, space.dtype)
     if isinstance(space, gym.spaces.Discrete):
         return Discrete(int(space.n), int(space.start))
+    if isinstance(space, gym.spaces.MultiDiscrete) and len(space.shape) == 1:
+        return MultiDiscrete(tuple(space.nvec.tolist()), tuple(space.start.tolist()))
+    if isinstance(space, gym.spaces.MultiBinary):
+        return Box(space.shape, 0, 1, "int8")
     if isinstance(space, gym.spaces.Dict):
         return {key: spec_from_space(space[key]) for key in sorted(space)}
-    raise TillerError(f"Tiller handles Box and Discrete spaces, and Dicts of them, but not {space}.")
+    raise TillerError(
+        f"Tiller handles Box, Discrete, flat MultiDiscrete and MultiBinary spaces, and Dicts of them, but not {space}."
+    )
 
 
 def specs_from_env(env: EnvSource) -> Specs:
     """The specs of an environment's observation and action spaces."""
     with contextlib.closing(make_env(env)) as made:
+        if isinstance(made.action_space, gym.spaces.MultiBinary):
+            raise TillerError("MultiBinary actions are not handled. Declare them as MultiDiscrete([2, 2, ...]).")
         return Specs(observation=spec_from_space(made.observation_space), action=spec_from_space(made.action_space))
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import threadpoolctl
 import torch
 
-from tiller.core import Box, Sampling, Specs, TillerError, spec_leaves
+from tiller.core import Box, RolloutSampling, Sampling, Specs, TillerError, spec_leaves
 
 
 def resolve_device(name: str) -> torch.device:
@@ -25,7 +25,7 @@ def resolve_device(name: str) -> torch.device:
 
 def default_threads(sampling: Sampling, specs: Specs) -> int:
     """One thread for small batches of vectors, which gain nothing from more. Otherwise torch's number, up to 8."""
-    rows = sampling.batch_size * getattr(sampling, "length", 1)
+    rows = 0 if isinstance(sampling, RolloutSampling) else sampling.batch_size * getattr(sampling, "length", 1)
     images = any(isinstance(leaf, Box) and leaf.is_image for leaf in spec_leaves(specs.observation).values())
     return min(torch.get_num_threads(), 8) if rows > 1024 or images else 1
 

@@ -6,7 +6,7 @@ from typing import Protocol
 
 from torch import Tensor
 
-from tiller.core import Agent, Batch, execution_mode
+from tiller.core import Agent, Batch, Update, execution_mode
 from tiller.core.mode import Mode
 
 
@@ -20,6 +20,9 @@ class Phase(Protocol):
 
     def advance(self) -> Iterable[Batch]:
         """Spend some of the budget, never more than is left, and give the batches that are now due."""
+
+    def feed_back(self, update: Update) -> None:
+        """Take note of what came of the last batch."""
 
     def report(self) -> dict[str, float]:
         """What the phase itself has measured since it was last asked."""
@@ -41,7 +44,9 @@ def run_phases(
         while (before := phase.done) < phase.budget:
             with execution_mode(phase.mode):
                 for batch in phase.advance():
-                    record(agent.update(batch).metrics)
+                    update = agent.update(batch)
+                    phase.feed_back(update)
+                    record(update.metrics)
             for task, interval in zip(tasks, intervals, strict=True):
                 if phase.done // interval > before // interval or phase.done == phase.budget:
                     task.run(phase)

@@ -1,12 +1,18 @@
-"""The phases that a run is made of."""
+"""The phases that a run is made of. Each paces collection against updates in its own way."""
 
-from collections.abc import Iterable
+import math
+from collections.abc import Iterable, Iterator
+from typing import cast
 
+import numpy as np
+import optree
 import torch
 
-from tiller.core import Batch, to_torch
+from tiller.core import Batch, Experience, Policy, Replay, Rollouts, Update, to_torch
 from tiller.core.mode import Mode
+from tiller.data import ReplaySampler
 from tiller.data.samplers import Sampler
+from tiller.envs import Collector
 
 
 class Offline:
@@ -20,11 +26,105 @@ class Offline:
 
     def advance(self) -> Iterable[Batch]:
         self.done += 1
-        return [on_device(self.sampler.sample(), self.device)]
+        return [_on_device(self.sampler.sample(), self.device)]
+
+    def feed_back(self, update: Update) -> None:
+        """Logs are drawn evenly, whatever came of the last batch."""
 
     def report(self) -> dict[str, float]:
         return {}
 
 
-def on_device(batch: Batch, device: torch.device) -> Batch:
+class OffPolicy:
+    """Collects a step, then replays as many batches as `replay` says are due.
+
+    Through the warm-up it acts with `first_policy`, if there is one.
+    """
+
+    unit = "steps"
+    mode: Mode = "replay"
+
+    def __init__(
+        self,
+        collector: Collector,
+        sampler: ReplaySampler,
+        replay: Replay,
+        budget: int,
+        device: torch.device,
+        first_policy: Policy | None = None,
+    ) -> None:
+        self.collector, self.sampler, self.replay, self.budget, self.device = collector, sampler, replay, budget, device
+        self.first_policy, self.done, self.updates = first_policy, 0, 0
+
+    def advance(self) -> Iterator[Batch]:
+        replay = self.replay
+        _set_training(self.collector.policy, False)
+        stand_in = self.first_policy if self.done < replay.warmup_steps else None
+        experience = self.collector.step(limit=self.budget - self.done, stand_in=stand_in)
+        self.sampler.add(experience)
+        self.done += int(experience.valid.sum())
+
+        earning = max(self.done - replay.warmup_steps, 0)
+        earning -= earning % replay.update_every if self.done < self.budget else 0
+        earned = math.floor(earning * replay.updates_per_step + 1e-9)
+        due, self.updates = earned - self.updates, earned
+        if due and self.sampler.ready:
+            _set_training(self.collector.policy, True)
+            self.sampler.importance = replay.importance + (1 - replay.importance) * self.done / self.budget
+            for _ in range(due):
+                yield _on_device(self.sampler.sample(), self.device)
+
+    def feed_back(self, update: Update) -> None:
+        if update.errors is not None:
+            self.sampler.prioritise(update.errors)
+
+    def report(self) -> dict[str, float]:
+        return _episode_report(self.collector)
+
+
+class OnPolicy:
+    """Collects `length` steps from every environment, then hands them over as one batch."""
+
+    unit = "steps"
+    mode: Mode = "replay"
+
+    def __init__(self, collector: Collector, length: int, budget: int, device: torch.device) -> None:
+        self.collector, self.length, self.budget, self.device, self.done = collector, length, budget, device, 0
+
+    def advance(self) -> Iterable[Batch]:
+        _set_training(self.collector.policy, False)
+        state = self.collector.state
+        steps: list[Experience] = []
+        while len(steps) < self.length and self.done < self.budget:
+            steps.append(self.collector.step(limit=self.budget - self.done))
+            self.done += int(steps[-1].valid.sum())
+        _set_training(self.collector.policy, True)
+
+        def stacked(name: str) -> torch.Tensor:
+            columns = [getattr(step, name) for step in steps]
+            return optree.tree_map(lambda *parts: torch.stack(list(map(torch.as_tensor, parts)), 1), *columns)
+
+        same_names = ("observation", "action", "next_observation", "terminated", "truncated", "extras", "action_mask")
+        fields = {name: stacked(name) for name in same_names}
+        rollouts = Rollouts(**fields, reward=stacked("reward").float(), mask=stacked("valid"), state=state)
+        return [_on_device(rollouts, self.device)]
+
+    def feed_back(self, update: Update) -> None:
+        """A rollout is used once."""
+
+    def report(self) -> dict[str, float]:
+        return _episode_report(self.collector)
+
+
+def _episode_report(collector: Collector) -> dict[str, float]:
+    returns, collector.finished_returns = collector.finished_returns, []
+    return {"collected_return": float(np.mean(returns))} if returns else {}
+
+
+def _set_training(policy: Policy, training: bool) -> None:
+    if (module := cast(torch.nn.Module, policy)).training != training:
+        module.train(training)
+
+
+def _on_device(batch: Batch, device: torch.device) -> Batch:
     return batch if device.type == "cpu" else to_torch(batch, device)

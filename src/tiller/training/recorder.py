@@ -58,14 +58,18 @@ class Recorder:
         parts = {"policy": self._policy_tensors(), "agent": self.agent.state_dict()}
         self._require_finite(self.sums | parts)
         finished = all(each.done == each.budget for each in self.phases)
-        manifest = {"step": self.step, "updates": self.updates, "finished": finished, **self.blueprint}
+        manifest = {**self._counters(), "finished": finished, **self.blueprint}
         save_checkpoint(self.run.path / "checkpoints", self.step, manifest, parts)
+
+    def _counters(self) -> dict[str, int]:
+        env_steps = sum(phase.done for phase in self.phases if phase.unit == "steps")
+        return {"step": self.step, "updates": self.updates, "env_steps": env_steps}
 
     def _policy_tensors(self) -> dict[str, Tensor]:
         return cast(nn.Module, self.agent.policy).state_dict()
 
     def _write(self, values: Mapping[str, float]) -> None:
-        row = {"step": self.step, "updates": self.updates, "seconds": round(time.monotonic() - self.started, 3)}
+        row = {**self._counters(), "seconds": round(time.monotonic() - self.started, 3)}
         with (self.run.path / "metrics.jsonl").open("a") as file:
             file.write(json.dumps({**values, **row}) + "\n")
 

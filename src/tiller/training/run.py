@@ -49,7 +49,6 @@ class Run:
 
     @classmethod
     def _create(cls, path: Path, config: Mapping[str, Any]) -> Self:
-        require_unused(path)
         try:
             path.mkdir(parents=True, exist_ok=True)
             (path / "metrics.jsonl").touch(exist_ok=False)  # Of two runs that start together, one fails here.

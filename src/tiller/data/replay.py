@@ -1,0 +1,194 @@
+"""Samplers over fresh experience in a ring, and over a mixture of it and logs."""
+
+import dataclasses
+from pathlib import Path
+
+import numpy as np
+import optree
+import torch
+from torch import Tensor
+
+from tiller import ops
+from tiller.core import (
+    NAMESPACE,
+    Batch,
+    Experience,
+    Replay,
+    Specs,
+    Transitions,
+    TransitionSampling,
+    Windows,
+    WindowSampling,
+    to_numpy,
+)
+from tiller.data.dataset import Array, Dataset
+from tiller.data.priorities import SumTree
+from tiller.data.ring import Ring
+from tiller.data.samplers import gather, make_sampler
+
+
+class ReplaySampler:
+    """Serves a request from a `Ring` that `add` fills, and from `data` for the request's `logged_share` of a batch."""
+
+    def __init__(
+        self,
+        specs: Specs,
+        request: TransitionSampling | WindowSampling,
+        *,
+        data: Dataset | None = None,
+        folder: Path | None = None,
+        seed: int | None = None,
+    ) -> None:
+        self._request, self._random = request, np.random.default_rng(seed)
+        self._replay = replay = request.replay or Replay()
+        self.ring = Ring(specs, replay.capacity, replay.envs, folder if replay.memory_mapped else None)
+        self._windows = isinstance(request, WindowSampling)
+        self._gamma = getattr(request, "gamma", 1.0)
+        self._keeps_returns = getattr(request, "with_return_to_go", True)
+        self._returns = np.full(self.ring.rows, -np.inf, np.float32)
+        self._priorities = SumTree(self.ring.rows) if replay.priority and not self._windows else None
+        self._top_priority, self._drawn = 1.0, np.zeros(0, np.int64)
+        self.importance = replay.importance
+        """The exponent of the importance weights."""
+        self.ready = False
+        """Whether there is anything to draw: a step, or for windows a finished episode."""
+
+        logged = round(request.batch_size * replay.logged_share) if data is not None else 0
+        self._logs = make_sampler(data, dataclasses.replace(request, batch_size=logged)) if data and logged else None
+        self._size = request.batch_size - logged
+        if data is not None and getattr(request, "seed_replay", False):
+            self._seed(data)
+
+    def add(self, experience: Experience) -> None:
+        """Store one step of each environment."""
+        ring, rows = self.ring, self.ring.add(experience)
+        if self._priorities is not None:
+            self._priorities[ring.shift(rows, 1)] = 0
+            self._priorities[rows] = self._top_priority
+        if self._keeps_returns:
+            self._returns[rows] = -np.inf
+            for last in rows[(experience.terminated | experience.truncated)[experience.valid]]:
+                episode = ring.episode_rows(last)
+                rewards = self._scaled_rewards(episode)
+                self._returns[episode] = ops.returns_to_go(rewards, torch.zeros_like(rewards).bool(), gamma=self._gamma)
+            # An episode longer than its lane pushes out every finished one.
+            self.ready = not self._windows or bool(self._usable(ring.shift(ring.heads, -2 - ring.clocks)).any())
+        else:
+            self.ready |= len(rows) > 0
+
+    def sample(self) -> Batch:
+        """A batch whose fresh rows come first. It needs `ready`."""
+        rows = self._drawn = self._draw()
+        fresh = self._windows_ending_at(rows) if self._windows else self._transitions(rows)
+        return _join(fresh, self._logs.sample()) if self._logs else fresh
+
+    def prioritise(self, errors: Tensor) -> None:
+        """Set the priorities of the last batch's fresh transitions from their TD errors (Schaul et al., 2016)."""
+        if self._priorities is not None and self._size:
+            priorities = (np.nan_to_num(np.abs(to_numpy(errors)[: self._size])) + 1e-6) ** self._replay.priority
+            self._priorities[self._drawn] = priorities
+            self._top_priority = max(self._top_priority, float(priorities.max()))
+
+    def _usable(self, rows: Array) -> Array:
+        return self.ring.is_step[rows] & (np.isfinite(self._returns[rows]) if self._windows else True)
+
+    def _draw(self) -> Array:
+        if self._priorities is not None:
+            return self._priorities.draw(self._size, self._random)
+        ring, rows = self.ring, np.zeros(0, np.int64)
+        while len(rows) < self._size:
+            lanes, places = np.divmod(
+                self._random.integers(len(ring.heads) * ring.reached, size=2 * self._size), ring.reached
+            )
+            drawn = lanes * ring.lane_rows + places
+            rows = np.concatenate([rows, drawn[self._usable(drawn)]])
+        return rows[: self._size]
+
+    def _transitions(self, rows: Array) -> Transitions:
+        ring, request = self.ring, self._request
+        assert isinstance(request, TransitionSampling)
+        ahead = ring.shift(rows[:, None], np.arange(request.n_step))
+        spanned = np.logical_and.accumulate(ring.is_step[ahead], 1)
+        steps = spanned.sum(1)
+        last, reached = ring.shift(rows, steps - 1), ring.shift(rows, steps)
+        powers = (request.gamma ** np.arange(request.n_step + 1)).astype(np.float32)
+        weight = None
+        if self._priorities is not None:
+            relative = self._priorities[rows] ** -self.importance
+            weight = torch.from_numpy(relative / relative.max(initial=0)).float()
+        return Transitions(
+            observation=gather(ring.observations, rows),
+            action=gather(ring.actions, rows),
+            reward=(self._scaled_rewards(ahead) * torch.from_numpy(spanned * powers[:-1])).sum(1),
+            next_observation=gather(ring.observations, reached),
+            discount=torch.from_numpy(powers[steps] * ~ring.terminated[last]),
+            terminated=gather(ring.terminated, last),
+            steps=torch.from_numpy(steps),
+            action_mask=gather(ring.action_masks, rows),
+            next_action_mask=gather(ring.action_masks, reached),
+            next_action=gather(ring.actions, np.where(ring.is_step[reached], reached, last))
+            if request.with_next_action
+            else None,
+            return_to_go=gather(self._returns, rows) if request.with_return_to_go else None,
+            weight=weight,
+        )
+
+    def _windows_ending_at(self, ends: Array) -> Windows:
+        assert isinstance(self._request, WindowSampling)
+        ring, offsets = self.ring, np.arange(self._request.length)
+        back = np.logical_and.accumulate(ring.is_step[ring.shift(ends[:, None], -offsets)], 1).sum(1, keepdims=True) - 1
+        rows = ring.shift(ends[:, None], np.minimum(offsets, back) - back)
+        return Windows(
+            observation=gather(ring.observations, rows),
+            action=gather(ring.actions, rows),
+            reward=self._scaled_rewards(rows),
+            return_to_go=gather(self._returns, rows),
+            timestep=gather(ring.timesteps, rows),
+            terminated=gather(ring.terminated, rows),
+            mask=torch.from_numpy(offsets <= back),
+            action_mask=gather(ring.action_masks, rows),
+        )
+
+    def _scaled_rewards(self, rows: Array) -> Tensor:
+        rewards = gather(self.ring.rewards, rows)
+        return self._request.reward_scaler(rewards) if self._request.reward_scaler else rewards
+
+    def _seed(self, data: Dataset) -> None:
+        """Write the best logged episodes that fit, worst first, so that the best are the last to make way."""
+        lanes, best = len(self.ring.heads), np.argsort(-data.returns, kind="stable")
+        fitting = max(int((np.cumsum(data.lengths[best] + 1) <= self.ring.rows).sum()), 1)
+        first_rows = data.starts + np.cumsum(data.has_final_observation) - data.has_final_observation
+        for rank, episode in enumerate(best[:fitting][::-1]):
+            length, lane = data.lengths[episode], np.arange(lanes) == rank % lanes
+            for t in range(length):
+                # Windows never read a final observation, so the step's own may stand in for it.
+                row, step = np.full(lanes, first_rows[episode] + t), np.full(lanes, data.starts[episode] + t)
+                after, ends = row + (t < length - 1), lane & (t == length - 1)
+                observation, mask = to_numpy(gather((data.observations, data.action_masks), row))
+                next_observation, next_mask = to_numpy(gather((data.observations, data.action_masks), after))
+                self.add(
+                    Experience(
+                        observation=observation,
+                        action=data.actions[step],
+                        reward=data.rewards[step],
+                        next_observation=next_observation,
+                        terminated=ends & data.terminated[episode],
+                        truncated=ends,
+                        valid=lane,
+                        action_mask=mask,
+                        next_action_mask=next_mask,
+                    )
+                )
+
+
+def _join(fresh: Batch, logged: Batch) -> Batch:
+    """Both batches as one. A mask or weight that only one of them has is all ones for the other."""
+    joined = {}
+    for field in dataclasses.fields(fresh):
+        ours, theirs = getattr(fresh, field.name), getattr(logged, field.name)
+        if ours is None and theirs is not None:
+            ours = theirs.new_ones(len(fresh.reward), *theirs.shape[1:])
+        elif theirs is None and ours is not None:
+            theirs = ours.new_ones(len(logged.reward), *ours.shape[1:])
+        joined[field.name] = optree.tree_map(lambda *parts: torch.cat(parts), ours, theirs, namespace=NAMESPACE)
+    return type(fresh)(**joined)

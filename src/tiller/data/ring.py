@@ -1,0 +1,92 @@
+"""The ring store, which keeps the latest steps of each environment."""
+
+import itertools
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+import optree
+
+from tiller.core import Experience, Spec, Specs, TillerError, Tree, flat_size, to_numpy, zeros
+from tiller.data.dataset import Array
+
+
+class Ring:
+    """Flat columns split into one circular lane for each environment, in memory or memory-mapped in `folder`.
+
+    A row holds an observation, and usually the step taken from it. The row after a step holds the observation that the
+    step led to, so each is stored once. Where an episode ended, and at the head of a lane, that row is not a step.
+    Such rows fence off every episode, and the newest step from the oldest, so a sampler needs only `is_step`.
+    """
+
+    def __init__(self, specs: Specs, capacity: int, lanes: int = 1, folder: Path | None = None) -> None:
+        if capacity < 2 * lanes:
+            raise TillerError(f"A replay for {lanes} environments needs a capacity of at least {2 * lanes}.")
+        self.lane_rows = capacity // lanes + 1
+        self.rows = lanes * self.lane_rows
+        self._folder, self._files, self._choices = folder, itertools.count(), flat_size(specs.action)
+        self.observations = self._column(specs.observation, mapped=True)
+        self.actions = self._column(specs.action)
+        self.action_masks: Array | None = None
+        self.rewards = np.zeros(self.rows, np.float32)
+        self.timesteps = np.zeros(self.rows, np.int64)
+        self.terminated, self.is_step = np.zeros((2, self.rows), bool)
+        self.heads = np.arange(lanes) * self.lane_rows
+        """The row that each lane writes next."""
+        self.reached = 0
+        """How many rows of the fullest lane have been written."""
+        self.clocks = np.zeros(lanes, np.int64)
+
+    def shift(self, rows: Array, offsets: Array | int) -> Array:
+        """The rows that lie `offsets` after `rows` in their lanes."""
+        start = rows - rows % self.lane_rows
+        return start + (rows - start + offsets) % self.lane_rows
+
+    def add(self, experience: Experience) -> Array:
+        """Store one step from each lane where `experience.valid`, and return the rows of those steps."""
+        lanes = np.flatnonzero(experience.valid)
+        rows = self.heads[lanes]
+        following, ended = self.shift(rows, 1), (experience.terminated | experience.truncated)[lanes]
+
+        def write(column: Array, now: Array, then: Array | None = None) -> None:
+            column[rows] = now[lanes]
+            if then is not None:
+                column[following] = then[lanes]
+
+        optree.tree_map_(write, self.observations, experience.observation, experience.next_observation)
+        write(self.actions, experience.action)
+        write(self.rewards, experience.reward)
+        write(self.terminated, experience.terminated)
+        write(self.timesteps, self.clocks)
+        if experience.action_mask is not None:
+            if self.action_masks is None:
+                self.action_masks = np.ones((self.rows, self._choices), bool)
+            write(self.action_masks, experience.action_mask, experience.next_action_mask)
+        self.is_step[rows], self.is_step[following] = True, False
+        self.heads[lanes] = self.shift(following, ended)
+        self.clocks[lanes] = np.where(ended, 0, self.clocks[lanes] + 1)
+        if self.reached < self.lane_rows and len(rows):
+            self.reached = max(self.reached, int((rows % self.lane_rows).max()) + 1)
+        return rows
+
+    def episode_rows(self, last: int) -> Array:
+        """The rows still held of the episode whose newest step is at `last`, oldest first."""
+        rows = self.shift(np.array(last), -np.arange(min(self.timesteps[last] + 1, self.lane_rows)))
+        return rows[np.logical_and.accumulate(self.is_step[rows])][::-1]
+
+    def _column(self, spec: Spec, mapped: bool = False) -> Tree:
+        if isinstance(spec, Mapping):
+            return {key: self._column(spec[key], mapped) for key in sorted(spec)}
+        row = to_numpy(zeros(spec))
+        shape = (self.rows, *row.shape)
+        if mapped and self._folder is not None:
+            self._folder.mkdir(parents=True, exist_ok=True)
+            path = self._folder / f"observations-{next(self._files)}.npy"
+            return np.asarray(np.lib.format.open_memmap(path, "w+", row.dtype, shape))
+        try:
+            return np.zeros(shape, row.dtype)
+        except MemoryError:
+            raise TillerError(
+                f"A replay of {self.rows * row.nbytes / 1e9:,.0f} GB does not fit in memory. Lower"
+                " --agent.replay.capacity, or pass --agent.replay.memory-mapped True."
+            ) from None

@@ -1,0 +1,163 @@
+"""Stepping a vector environment with a policy, and telling real transitions from resets."""
+
+import functools
+from collections.abc import Mapping
+from typing import Any, SupportsFloat
+
+import gymnasium as gym
+import numpy as np
+import optree
+import torch
+from gymnasium.vector import AutoresetMode, VectorEnv
+
+from tiller.core import (
+    Experience,
+    NonFiniteError,
+    Policy,
+    Step,
+    TillerError,
+    Tree,
+    execution_mode,
+    reset_state,
+    to_numpy,
+    to_torch,
+)
+from tiller.envs.making import EnvSource, make_env
+
+
+def make_vector_env(
+    env: EnvSource, count: int, *, processes: bool = False, steps: int | None = None
+) -> VectorEnv[Any, Any, Any]:
+    """`count` copies of an environment, here or each in a process. Together they take no more than `steps` steps."""
+    shares = [None if steps is None else len(range(i, steps, count)) for i in range(count)]
+    makers = [functools.partial(_Rationed.make, env, share) for share in shares]
+    if processes:  # Not forked: a child would inherit torch's thread pools in whatever state they were in.
+        return gym.vector.AsyncVectorEnv(makers, context="spawn", autoreset_mode=AutoresetMode.DISABLED)
+    return gym.vector.SyncVectorEnv(makers, autoreset_mode=AutoresetMode.DISABLED)
+
+
+class Collector:
+    """Keeps the observations and the policy's state of a Gymnasium vector environment, under any autoreset mode.
+
+    Environment i is first seeded `seed` + i. A mask of legal actions is read from the key "action_mask" of a dict
+    observation, or else of the info.
+    """
+
+    def __init__(
+        self, envs: VectorEnv[Any, Any, Any], policy: Policy, seed: int, device: torch.device | None = None
+    ) -> None:
+        self.envs, self.policy, self._device = envs, policy, device
+        self._mode = AutoresetMode(envs.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
+        self.state = self._initial_state = policy.initial_state(envs.num_envs)
+        """The policy's state for the coming step."""
+        self.finished_returns: list[float] = []
+        """The return of each episode that has ended, for the caller to read and clear."""
+        observation, info = envs.reset(seed=seed)
+        self._observation, self._mask = _copy(observation), _action_mask(observation, info)
+        self._reward, self._returns = np.zeros((2, envs.num_envs))
+        self._resetting = np.zeros(envs.num_envs, bool)
+
+    def step(self, *, explore: bool = True, limit: int | None = None, stand_in: Policy | None = None) -> Experience:
+        """Step every environment once. Only the first `limit` real steps are marked valid.
+
+        A `stand_in` without memory, such as a random policy, may act in the policy's place.
+        """
+        shown = Step(
+            observation=to_torch(self._observation, self._device),
+            reward=to_torch(self._reward.astype(np.float32), self._device),
+            action_mask=None if self._mask is None else to_torch(self._mask, self._device),
+        )
+        with torch.no_grad(), execution_mode("rollout" if explore else "eval"):
+            decision = (stand_in or self.policy).act(shown, self.state, explore=explore)
+        action = to_numpy(decision.action)
+        if action.dtype.kind == "f" and not np.isfinite(action).all():
+            raise NonFiniteError("The policy's action is not finite, and was not sent to the environment.")
+        observation, reward, terminated, truncated, info = self.envs.step(action)
+        observation, ended = _copy(observation), terminated | truncated
+        if not np.isfinite(reward).all():
+            raise TillerError(f"The environment gave a reward that is not finite: {reward}.")
+        reached, mask = observation, _action_mask(observation, info)
+        reached_mask, valid = mask, ~self._resetting
+        if limit is not None and limit < len(valid):
+            valid &= valid.cumsum() <= limit
+
+        self._returns += np.where(valid, reward, 0)
+        self.state, self._reward = decision.state, np.where(ended | self._resetting, 0, reward)
+        if (restarting := ended | self._resetting).any():
+            self.finished_returns += self._returns[ended & valid].tolist()
+            self._returns[restarting] = 0
+            self.state = reset_state(self.state, self._initial_state, to_torch(restarting, self._device))
+        if self._mode == AutoresetMode.NEXT_STEP:
+            self._resetting = ended
+        elif self._mode == AutoresetMode.SAME_STEP and ended.any():
+            reached = _copy(observation)
+            for i in np.flatnonzero(ended):
+                optree.tree_map_(lambda column, final, i=i: column.__setitem__(i, final), reached, info["final_obs"][i])
+            reached_mask = _merge(ended, _action_mask(reached, info.get("final_info", {})), mask)
+        elif ended.any():
+            observation, info = self.envs.reset(options={"reset_mask": ended})
+            observation = _copy(observation)
+            mask = _merge(ended, _action_mask(observation, info), mask)
+
+        experience = Experience(
+            observation=self._observation,
+            action=action,
+            reward=np.array(reward),
+            next_observation=reached,
+            terminated=terminated & valid,
+            truncated=truncated & ~terminated | ~valid,
+            valid=valid,
+            action_mask=self._mask,
+            next_action_mask=reached_mask
+            if self._mask is None or reached_mask is not None
+            else np.ones_like(self._mask),
+            extras=decision.extras,
+        )
+        self._observation, self._mask = observation, mask
+        return experience
+
+
+def _copy(observation: Tree) -> Tree:
+    # An environment may write its next observation into the same buffer.
+    return observation.copy() if isinstance(observation, np.ndarray) else optree.tree_map(np.array, observation)
+
+
+def _action_mask(observation: Tree, info: Mapping[str, Any]) -> Any:
+    if isinstance(observation, Mapping) and "action_mask" in observation:
+        mask = observation["action_mask"]
+        return (mask[:, -1] if mask.ndim == 3 else mask).astype(bool)  # Stacked frames end with the newest.
+    if "action_mask" not in info:
+        return None
+    return np.stack(info["action_mask"]).astype(bool) | ~np.asarray(info.get("_action_mask", True)).reshape(-1, 1)
+
+
+def _merge(rows: Any, chosen: Any, others: Any) -> Any:
+    """The mask `chosen` in `rows` and `others` elsewhere. None allows everything."""
+    if chosen is None and others is None:
+        return None
+    return np.where(rows[:, None], True if chosen is None else chosen, True if others is None else others)
+
+
+class _Rationed(gym.Wrapper[Any, Any, Any, Any]):
+    """Stands still once it has taken its share of a budget, since a vector environment steps all its copies."""
+
+    @classmethod
+    def make(cls, source: EnvSource, share: int | None) -> gym.Env[Any, Any]:
+        return make_env(source) if share is None else cls(make_env(source), share)
+
+    def __init__(self, env: gym.Env[Any, Any], share: int) -> None:
+        super().__init__(env)
+        self._left = share
+        self._latest: Any = None
+
+    def reset(self, **arguments: Any) -> tuple[Any, dict[str, Any]]:
+        self._latest, info = self.env.reset(**arguments)
+        return self._latest, info
+
+    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
+        if not self._left:
+            return self._latest, 0.0, False, False, {}
+        self._left -= 1
+        outcome = self.env.step(action)
+        self._latest = outcome[0]
+        return outcome
