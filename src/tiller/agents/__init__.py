@@ -1,11 +1,48 @@
-"""The built-in algorithms, one a file. Each is used through its config."""
+"""The built-in algorithms. Each is used through its config."""
 
 from tiller.agents.bc import BCConfig
+from tiller.agents.cql import CQLConfig
+from tiller.agents.dqn import DQNConfig
 from tiller.agents.dt import DTConfig
 from tiller.agents.iql import IQLConfig
+from tiller.agents.odt import ODTConfig
+from tiller.agents.ppo import PPOConfig
+from tiller.agents.sac import SACConfig
+from tiller.agents.td3 import DDPGConfig, TD3Config
+from tiller.agents.td3bc import ReBRACConfig, TD3BCConfig
+from tiller.agents.trpo import TRPOConfig
 from tiller.core import AgentConfig
 
-CONFIGS: dict[str, type[AgentConfig]] = {"bc": BCConfig, "dt": DTConfig, "iql": IQLConfig}
+CONFIGS: dict[str, type[AgentConfig]] = {
+    "dt": DTConfig,
+    "odt": ODTConfig,
+    "bc": BCConfig,
+    "iql": IQLConfig,
+    "td3bc": TD3BCConfig,
+    "rebrac": ReBRACConfig,
+    "cql": CQLConfig,
+    "sac": SACConfig,
+    "td3": TD3Config,
+    "ddpg": DDPGConfig,
+    "dqn": DQNConfig,
+    "ppo": PPOConfig,
+    "trpo": TRPOConfig,
+}
 """Each config by the name that the command and a checkpoint use for it."""
 
-__all__ = ["CONFIGS", "BCConfig", "DTConfig", "IQLConfig"]
+__all__ = [
+    "CONFIGS",
+    "BCConfig",
+    "CQLConfig",
+    "DDPGConfig",
+    "DQNConfig",
+    "DTConfig",
+    "IQLConfig",
+    "ODTConfig",
+    "PPOConfig",
+    "ReBRACConfig",
+    "SACConfig",
+    "TD3BCConfig",
+    "TD3Config",
+    "TRPOConfig",
+]

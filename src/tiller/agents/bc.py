@@ -1,11 +1,7 @@
 """Behaviour cloning: do what the logs did, or what their best episodes did."""
 
-from collections.abc import Mapping
-
-from torch import Tensor
-
 from tiller import nn, optim
-from tiller.core import Count, Positive, PositiveShare, Setup, Update, Windows, WindowSampling, settings
+from tiller.core import Count, NonNegative, Positive, PositiveShare, Setup, Update, Windows, WindowSampling, settings
 
 
 @settings
@@ -18,6 +14,8 @@ class BCConfig:
     """Steps in each update."""
     learning_rate: Positive = 1e-3
     """Adam's rate at first. It falls to zero along a cosine over the budget."""
+    weight_decay: NonNegative = 0.1
+    """AdamW's decoupled decay. Where logs mix several policies, it keeps the clone from following each one's quirks."""
     best_fraction: PositiveShare = 1.0
     """Clone only this share of the episodes, those with the highest returns."""
 
@@ -32,9 +30,10 @@ class BC:
         self.policy = nn.MLPPolicy(setup, config.hidden)
         # Windows of one step, unlike transitions, include the steps whose outcome was not logged.
         self.sampling = WindowSampling(batch_size=config.batch_size, length=1, best_fraction=config.best_fraction)
-        self.optimizer = optim.adam(self.policy.parameters(), config.learning_rate)
-        self.scheduler = optim.Scheduler(self.optimizer, lambda step: optim.cosine_decay(step, setup.updates))
+        self.optimizer = optim.adam(self.policy.parameters(), config.learning_rate, weight_decay=config.weight_decay)
+        self.scheduler = optim.Scheduler(self.optimizer, lambda step: optim.cosine_decay(step, max(setup.updates, 1)))
         self.parts = optim.Bundle(policy=self.policy, optimizer=self.optimizer, scheduler=self.scheduler)
+        self.state_dict, self.load_state_dict = self.parts.state_dict, self.parts.load_state_dict
 
     def update(self, batch: Windows) -> Update:
         choice = self.policy(self.policy.scale_observation(batch.observation), batch.action_mask)
@@ -42,9 +41,3 @@ class BC:
         optim.minimize(loss, self.optimizer)
         self.scheduler.step()
         return Update(metrics={"loss": loss.detach()})
-
-    def state_dict(self) -> Mapping[str, Tensor]:
-        return self.parts.state_dict()
-
-    def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
-        self.parts.load_state_dict(state)

@@ -1,22 +1,27 @@
 """Implicit Q-learning (Kostrikov, Nair and Levine, 2021): values from logged actions only, then weighted cloning."""
 
-from collections.abc import Mapping
-from typing import Any, ClassVar
+from dataclasses import field
+from typing import ClassVar
 
 import torch
-from torch import Tensor
 
 from tiller import nn, ops, optim
+from tiller.agents._td import td_loss
 from tiller.core import (
+    Box,
     Count,
+    Discrete,
     NonNegative,
     Positive,
     PositiveShare,
+    Presets,
+    Replay,
     Setup,
     Share,
     Transitions,
     TransitionSampling,
     Update,
+    require_actions,
     settings,
 )
 
@@ -30,7 +35,7 @@ class IQLConfig:
     batch_size: Count = 256
     """Transitions in each update."""
     learning_rate: Positive = 3e-4
-    """Adam's rate. The policy's falls to zero along a cosine over the budget."""
+    """Adam's rate. The policy's falls to zero along a cosine over the budget, unless it goes on online."""
     gamma: Share = 0.99
     """The discount for each step."""
     n_step: Count = 1
@@ -45,8 +50,11 @@ class IQLConfig:
     """The cap on an action's weight in cloning."""
     reward_scaling: nn.RewardScaling = "return-range"
     """return-range puts the best and worst logged returns 1,000 apart; standard gives mean 0 and deviation 1."""
+    replay: Replay = field(default_factory=Replay)
 
-    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+    stored_settings: ClassVar = ("reward_scaling",)
+    presets: ClassVar[Presets] = {
+        "classic-control": {"hidden": (64, 64), "learning_rate": 1e-3, "tau": 0.02},
         "paper-locomotion": {"expectile": 0.7, "inverse_temperature": 3.0, "reward_scaling": "return-range"},
         "paper-adroit": {"expectile": 0.7, "inverse_temperature": 0.5, "reward_scaling": "none"},
     }
@@ -59,6 +67,7 @@ class IQL:
     """V fits an upper expectile of Q over the logged actions, and Q fits r + gamma V(s')."""
 
     def __init__(self, config: IQLConfig, setup: Setup) -> None:
+        require_actions(setup.specs, "iql", Box, Discrete)
         self.config = config
         self.policy = nn.MLPPolicy(setup, config.hidden)
         self.value = nn.ValueFunction(setup, config.hidden)
@@ -67,7 +76,11 @@ class IQL:
         self.update_target = optim.TargetUpdater(self.target_critic, self.critic, tau=config.tau)
         scale_reward = nn.RewardScaler.named(config.reward_scaling, setup.statistics)
         self.sampling = TransitionSampling(
-            batch_size=config.batch_size, gamma=config.gamma, n_step=config.n_step, reward_scaler=scale_reward
+            batch_size=config.batch_size,
+            gamma=config.gamma,
+            n_step=config.n_step,
+            reward_scaler=scale_reward,
+            replay=config.replay,
         )
         # The three losses share no parameters, so one backward pass and one optimiser serve them all.
         groups = [
@@ -75,8 +88,9 @@ class IQL:
             {"params": [*self.value.parameters(), *self.critic.parameters()]},
         ]
         self.optimizer = optim.adam(groups, config.learning_rate)
+        floor = 1.0 if setup.env_steps else 0.0
         self.scheduler = optim.Scheduler(
-            self.optimizer, [lambda step: optim.cosine_decay(step, setup.updates), lambda step: 1.0]
+            self.optimizer, [lambda step: optim.cosine_decay(step, max(setup.updates, 1), floor), lambda step: 1.0]
         )
         self.parts = optim.Bundle(
             policy=self.policy,
@@ -87,6 +101,7 @@ class IQL:
             optimizer=self.optimizer,
             scheduler=self.scheduler,
         )
+        self.state_dict, self.load_state_dict = self.parts.state_dict, self.parts.load_state_dict
 
     def update(self, batch: Transitions) -> Update:
         observation, action = self.policy.scale_observation(batch.observation), self.policy.scale_action(batch.action)
@@ -95,7 +110,7 @@ class IQL:
             target = batch.reward + batch.discount * self.value(self.policy.scale_observation(batch.next_observation))
         advantage = logged_q - self.value(observation)
         value_loss = ops.expectile_loss(advantage, self.config.expectile).mean()
-        critic_loss = (self.critic(observation, action) - target).square().mean(-1).sum()
+        critic_loss, errors = td_loss(self.critic(observation, action), target, batch)
         weights = ops.advantage_weights(
             advantage.detach(), inverse_temperature=self.config.inverse_temperature, max_weight=self.config.max_weight
         )
@@ -105,10 +120,6 @@ class IQL:
         self.scheduler.step()
         self.update_target()
         losses = {"value_loss": value_loss, "critic_loss": critic_loss, "policy_loss": policy_loss}
-        return Update(metrics={name: loss.detach() for name, loss in losses.items()} | {"q": logged_q.mean()})
-
-    def state_dict(self) -> Mapping[str, Tensor]:
-        return self.parts.state_dict()
-
-    def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
-        self.parts.load_state_dict(state)
+        return Update(
+            metrics={name: loss.detach() for name, loss in losses.items()} | {"q": logged_q.mean()}, errors=errors
+        )

@@ -1,0 +1,73 @@
+"""Trains and scores the agents of docs/benchmarks.md, with default settings, on one thread.
+
+A score is the mean return of 30 episodes seeded from 1000. Name rows by pattern: `scores.py "iql-*" --logs FOLDER`.
+"""
+
+import argparse
+import fnmatch
+import statistics
+import tempfile
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+import tiller
+
+HOPPER = "hopper/hopper-mixed.hdf5"
+PENDULUM = "d3rlpy-pendulum/pendulum_random_v1.1.0.h5"
+CARTPOLE = "d3rlpy-cartpole/cartpole_random_v1.1.0.h5"
+
+
+class Row(NamedTuple):
+    agent: str
+    env: str
+    log: str | None
+    budget: int
+    """Updates if there is a log, and otherwise steps."""
+    seeds: int
+
+    @property
+    def name(self) -> str:
+        return f"{self.agent}-{self.env.split('-')[0].lower()}"
+
+
+ROWS = [
+    Row("dt", "Hopper-v5", HOPPER, 2000, 1),
+    Row("bc", "Hopper-v5", HOPPER, 20_000, 3),
+    *(Row(agent, "Hopper-v5", HOPPER, 100_000, 1) for agent in ("iql", "td3bc", "rebrac")),
+    Row("iql", "Pendulum-v1", PENDULUM, 20_000, 1),
+    Row("iql", "CartPole-v1", CARTPOLE, 20_000, 1),
+    Row("cql", "CartPole-v1", CARTPOLE, 10_000, 3),
+    *(Row(agent, "Pendulum-v1", None, 20_000, 3) for agent in ("sac", "td3", "ddpg")),
+    *(Row(agent, env, None, 100_000, 3) for agent in ("ppo", "trpo") for env in ("Pendulum-v1", "CartPole-v1")),
+    Row("dqn", "CartPole-v1", None, 50_000, 3),
+    Row("ppo", "Hopper-v5", None, 1_000_000, 3),
+    Row("sac", "Hopper-v5", None, 300_000, 1),
+]
+
+
+def score(row: Row, seed: int, logs: Path, out: Path) -> float:
+    budget = {"data": logs / row.log, "updates": row.budget} if row.log else {"env_steps": row.budget}
+    started, config = time.process_time(), tiller.agents.CONFIGS[row.agent]()
+    run = tiller.train(config, env=row.env, seed=seed, out=out, eval_episodes=0, threads=1, progress=False, **budget)
+    seconds, result = time.process_time() - started, tiller.eval(run, episodes=30, seed=1000).mean_return
+    print(f"{row.name} seed {seed}: {result:,.1f} ({seconds:.0f} s of processor time)", flush=True)
+    return result
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("patterns", nargs="*", default=["*"], help=", ".join(row.name for row in ROWS))
+    parser.add_argument("--logs", type=Path, default=Path(), help="the folder that holds the logs")
+    parser.add_argument("--seeds", type=int, nargs="+", help="by default 0, or 0 to 2")
+    parser.add_argument("--out", type=Path, help="keep the runs in this folder")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        for row in (row for pattern in options.patterns for row in ROWS if fnmatch.fnmatch(row.name, pattern)):
+            folder, seeds = options.out or Path(scratch), options.seeds or range(row.seeds)
+            scores = [score(row, seed, options.logs, folder / f"{row.name}-{seed}") for seed in seeds]
+            print(f"{row.name} mean: {statistics.mean(scores):,.1f}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

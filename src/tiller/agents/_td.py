@@ -1,0 +1,138 @@
+"""Learning by temporal differences: the critics and actors that several agents hold."""
+
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+
+from tiller import nn, ops, optim
+from tiller.core import Setup, Transitions, Tree, Update, detach
+from tiller.nn.linear import Subset
+
+
+def td_loss(values: Tensor, target: Tensor, batch: Transitions, *, huber: bool = False) -> tuple[Tensor, Tensor]:
+    """The weighted loss of `values` (members, B) against `target` (B,), summed over members, and each row's error."""
+    errors = values - target
+    losses = (
+        torch.nn.functional.smooth_l1_loss(errors, torch.zeros_like(errors), reduction="none")
+        if huber
+        else errors.square()
+    )
+    losses = losses if batch.weight is None else losses * batch.weight
+    return losses.mean(-1).sum(), errors.detach().abs().mean(0)
+
+
+@torch.no_grad()
+def q_learning_target(batch: Transitions, next_values: Tensor, next_scores: Tensor) -> Tensor:
+    """r + discount * next_values[a], for the legal a of highest score. Both inputs are (B, n).
+
+    Scoring by the trained network and valuing by its target is double Q-learning (van Hasselt et al., 2016).
+    """
+    best = ops.best_index(next_scores, batch.next_action_mask)
+    return batch.reward + batch.discount * nn.at_action(next_values, best)
+
+
+class Critic:
+    """An ensemble of Q functions, with its slow copy and its optimiser."""
+
+    def __init__(
+        self, setup: Setup, hidden: Sequence[int], *, members: int, layer_norm: bool = False, rate: float, tau: float
+    ) -> None:
+        self.net = nn.QFunction(setup, hidden, members=members, layer_norm=layer_norm)
+        self.target = optim.make_target(self.net)
+        self.update_target = optim.TargetUpdater(self.target, self.net, tau=tau)
+        self._weights = [weight for weight in self.net.parameters() if weight.requires_grad]
+        self.optimizer = optim.adam(self._weights, rate)
+        self.parts = optim.Bundle(net=self.net, target=self.target, optimizer=self.optimizer)
+
+    def judge(self, observation: Tree, action: Tensor | None = None, subset: Subset = None) -> Tensor:
+        """Values whose gradient reaches the action only, which spares the backward pass half its products."""
+        for weight in self._weights:
+            weight.requires_grad_(False)
+        try:
+            return self.net(observation, action, subset=subset)
+        finally:
+            for weight in self._weights:
+                weight.requires_grad_(True)
+
+
+def soft_value(
+    choice: torch.distributions.Distribution, values: Callable[[Tensor | None], Tensor]
+) -> tuple[Tensor, Tensor]:
+    """E[Q(s, a)] under `choice`, and its entropy: exact for discrete actions, and from one draw for continuous ones."""
+    if isinstance(choice, nn.TanhNormal):
+        drawn = choice.rsample_pre_tanh()
+        return values(choice.squash(drawn)), -choice.log_prob_pre_tanh(drawn)
+    assert isinstance(choice, torch.distributions.Categorical)
+    return (choice.probs * values(None)).sum(-1), choice.entropy()
+
+
+class SoftActor:
+    """A tanh-normal or categorical policy that maximises value plus entropy, with a learned temperature."""
+
+    def __init__(
+        self, setup: Setup, hidden: Sequence[int], *, rate: float, temperature: float, target_entropy: float | None
+    ) -> None:
+        self.policy = nn.MLPPolicy(setup, hidden, squashed=True)
+        target = ops.target_entropy(setup.specs.action) if target_entropy is None else target_entropy
+        self.temperature = nn.Temperature(target, temperature)
+        self.optimizer = optim.adam([*self.policy.parameters(), *self.temperature.parameters()], rate)
+        self.parts = optim.Bundle(policy=self.policy, temperature=self.temperature, optimizer=self.optimizer)
+
+    def improve(
+        self, observation: Tree, action_mask: Tensor | None, values: Callable[[Tensor | None], Tensor]
+    ) -> dict[str, Tensor]:
+        value, entropy = soft_value(self.policy(observation, action_mask), values)
+        temperature = self.temperature()
+        loss = -(value + temperature * entropy).mean()
+        optim.minimize(loss + self.temperature.loss(entropy, action_mask), self.optimizer)
+        return {"policy_loss": loss.detach(), "entropy": entropy.detach().mean(), "temperature": temperature}
+
+
+class DeterministicActor:
+    """A deterministic policy, with its slow copy and its optimiser."""
+
+    def __init__(
+        self, setup: Setup, hidden: Sequence[int], *, rate: float, tau: float, sigma: float, theta: float = 1.0
+    ) -> None:
+        self.policy = nn.DeterministicPolicy(setup, hidden, sigma=sigma, theta=theta)
+        self.target = optim.make_target(self.policy)
+        self.update_target = optim.TargetUpdater(self.target, self.policy, tau=tau)
+        self.optimizer = optim.adam(self.policy.parameters(), rate)
+        self.parts = optim.Bundle(policy=self.policy, target=self.target, optimizer=self.optimizer)
+
+    def smoothed_target(self, observation: Tree, sigma: float) -> Tensor:
+        """The slow copy's action, with noise cut off at 0.5, so that a narrow peak in Q is not trusted."""
+        action = self.target(observation)
+        return (action + (sigma * torch.randn_like(action)).clamp(-0.5, 0.5)).clamp(-1, 1)
+
+    def step(self, loss: Tensor) -> None:
+        optim.minimize(loss, self.optimizer)
+        self.update_target()
+
+
+class QLearner:
+    """A greedy policy over learned values, with its slow copy and its optimiser."""
+
+    def __init__(self, policy: nn.GreedyPolicy, *, rate: float, tau: float, double: bool = True) -> None:
+        self.policy, self.double = policy, double
+        self.target = optim.make_target(policy)
+        self.update_target = optim.TargetUpdater(self.target, policy, tau=tau)
+        self.optimizer = optim.adam(policy.parameters(), rate)
+        self.parts = optim.Bundle(policy=policy, target=self.target, optimizer=self.optimizer)
+
+    def learn(self, batch: Transitions, penalty: Callable[[Tensor, Tensor], Tensor] | None = None) -> Update:
+        """One step down the Huber TD loss, plus any `penalty(values, action)`."""
+        with torch.no_grad():
+            reached = self.policy.scale_observation(batch.next_observation)
+            next_values = self.target(reached)
+            target = q_learning_target(batch, next_values, self.policy(reached) if self.double else next_values)
+        values, action = (
+            self.policy(self.policy.scale_observation(batch.observation)),
+            self.policy.scale_action(batch.action),
+        )
+        loss, errors = td_loss(nn.at_action(values, action)[None], target, batch, huber=True)
+        losses = {"critic_loss": loss} | ({"penalty": penalty(values, action)} if penalty else {})
+        optim.minimize(torch.stack(list(losses.values())).sum(), self.optimizer, max_grad_norm=10)
+        self.update_target()
+        return Update(metrics=detach(losses) | {"q": target.mean()}, errors=errors)

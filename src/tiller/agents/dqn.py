@@ -1,0 +1,86 @@
+"""Deep Q-learning (Mnih et al., 2015), with double targets, a dueling head and n-step returns."""
+
+from dataclasses import field
+from typing import ClassVar
+
+from tiller import nn, optim
+from tiller.agents._td import QLearner
+from tiller.core import (
+    Count,
+    Discrete,
+    Positive,
+    PositiveShare,
+    Presets,
+    Replay,
+    Setup,
+    Share,
+    Transitions,
+    TransitionSampling,
+    Update,
+    require_actions,
+    settings,
+)
+
+
+@settings
+class DQNConfig:
+    """Deep Q-learning."""
+
+    hidden: tuple[Count, ...] = (256, 256)
+    """The width of each hidden layer."""
+    batch_size: Count = 128
+    """Transitions in each update."""
+    learning_rate: Positive = 5e-4
+    """Adam's rate at first. It falls to zero along a cosine over the budget."""
+    gamma: Share = 0.99
+    """The discount for each step."""
+    n_step: Count = 3
+    """Steps of real reward before a target bootstraps."""
+    tau: PositiveShare = 0.01
+    """How far the target network moves in each update."""
+    double: bool = True
+    """Choose a target's action with the trained network, and value it with the target network."""
+    dueling: bool = True
+    """Learn the state's value apart from each action's advantage."""
+    epsilon: Share = 0.05
+    """The chance of a random action, once it has fallen from 1."""
+    exploration: PositiveShare = 0.2
+    """The share of the budget over which that chance falls."""
+    replay: Replay = field(default_factory=lambda: Replay(updates_per_step=0.5))
+
+    presets: ClassVar[Presets] = {
+        "classic-control": {
+            "hidden": (128, 128),
+            "learning_rate": 1e-3,
+            "n_step": 5,
+            "tau": 0.02,
+            "replay": {"envs": 4, "updates_per_step": 0.5},
+        }
+    }
+
+    def build(self, setup: Setup) -> "DQN":
+        return DQN(self, setup)
+
+
+class DQN:
+    """Learns the value of each action under the greedy policy."""
+
+    def __init__(self, config: DQNConfig, setup: Setup) -> None:
+        require_actions(setup.specs, "dqn", Discrete)
+        self.config = config
+        self.policy = nn.GreedyPolicy(setup, config.hidden, dueling=config.dueling, epsilon=config.epsilon)
+        self.learner = QLearner(self.policy, rate=config.learning_rate, tau=config.tau, double=config.double)
+        self.total = max(setup.updates + round(setup.env_steps * config.replay.updates_per_step), 1)
+        self.scheduler = optim.Scheduler(self.learner.optimizer, lambda step: optim.cosine_decay(step, self.total))
+        self.sampling = TransitionSampling(
+            batch_size=config.batch_size, gamma=config.gamma, n_step=config.n_step, replay=config.replay
+        )
+        self.parts = optim.Bundle(learner=self.learner.parts, scheduler=self.scheduler)
+        self.state_dict, self.load_state_dict = self.parts.state_dict, self.parts.load_state_dict
+
+    def update(self, batch: Transitions) -> Update:
+        update = self.learner.learn(batch)
+        self.scheduler.step()
+        falling = max(round(self.config.exploration * self.total), 1)
+        self.policy.epsilon = optim.linear_decay(self.scheduler.steps, falling, self.config.epsilon)
+        return update

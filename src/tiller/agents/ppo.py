@@ -1,0 +1,68 @@
+"""Proximal policy optimisation (Schulman et al., 2017)."""
+
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+
+from tiller import ops, optim
+from tiller.agents._on_policy import ActorCritic, RolloutSettings, Samples
+from tiller.core import Count, NonNegative, Positive, Presets, Rollouts, RolloutSampling, Setup, Update, settings
+
+
+@settings
+class PPOConfig(RolloutSettings):
+    """Proximal policy optimisation."""
+
+    clip: Positive = 0.2
+    """How far an action's probability may change, as a share, before the gain from it stops counting."""
+    entropy_weight: NonNegative = 0.0
+    """The weight of the entropy bonus."""
+    value_weight: Positive = 0.5
+    """The weight of the value loss."""
+    max_grad_norm: Positive | None = 0.5
+    """Clip the gradient to this length."""
+    memory: Count | None = None
+    """The size of a GRU that makes the policy recurrent. Minibatches are then whole sequences of `length` steps."""
+
+    presets: ClassVar[Presets] = {
+        "classic-control": {"envs": 16, "length": 64, "learning_rate": 2e-3, "gamma": 0.96, "lam": 0.9},
+        "mujoco": {"envs": 16, "length": 256, "learning_rate": 1e-3, "gamma": 0.995},
+    }
+
+    def build(self, setup: Setup) -> "PPO":
+        return PPO(self, setup)
+
+
+class PPO:
+    """Several epochs of gradient steps on each rollout, on an objective that ignores large changes of policy."""
+
+    def __init__(self, config: PPOConfig, setup: Setup) -> None:
+        self.config = config
+        self.model = ActorCritic(config, setup, config.memory or 0)
+        self.policy = self.model.policy
+        self.optimizer = optim.adam(self.model.parameters(), config.learning_rate, eps=1e-5)
+        self.scheduler = optim.Scheduler(self.optimizer, lambda step: optim.linear_decay(step, config.rollouts(setup)))
+        self.sampling = RolloutSampling(envs=config.envs, length=config.length)
+        self.parts = optim.Bundle(model=self.model, optimizer=self.optimizer, scheduler=self.scheduler)
+        self.state_dict, self.load_state_dict = self.parts.state_dict, self.parts.load_state_dict
+
+    def step(self, samples: Samples) -> Tensor:
+        config, (choice, values) = self.config, self.model(samples)
+        change = choice.log_prob(samples.action) - samples.log_prob
+        ratio = change.exp()
+        gain = (ratio * samples.advantage).minimum(ratio.clamp(1 - config.clip, 1 + config.clip) * samples.advantage)
+        error = (values - samples.target).square()
+        loss = config.value_weight * error - gain
+        if config.entropy_weight:
+            loss = loss - config.entropy_weight * choice.entropy()
+        optim.minimize(ops.masked_mean(loss, samples.mask), self.optimizer, max_grad_norm=config.max_grad_norm)
+        measured = torch.stack([-gain, error, ratio - 1 - change]).detach()
+        return (measured * samples.mask).sum((1, 2)) / samples.mask.sum().clamp(min=1)
+
+    def update(self, batch: Rollouts) -> Update:
+        samples = self.model.prepare(batch)
+        means = torch.stack([self.step(samples.take(rows)) for rows in self.model.minibatches(samples)]).mean(0)
+        self.model.learn_scale(batch)
+        self.scheduler.step()
+        return Update(metrics=dict(zip(("policy_loss", "value_loss", "kl"), means, strict=True)))

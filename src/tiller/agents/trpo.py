@@ -1,0 +1,103 @@
+"""Trust-region policy optimisation (Schulman et al., 2015)."""
+
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+from torch.distributions import Distribution, kl_divergence
+
+from tiller import ops, optim
+from tiller.agents._on_policy import ActorCritic, RolloutSettings, Samples
+from tiller.core import (
+    Box,
+    Count,
+    Discrete,
+    NonNegative,
+    Positive,
+    Presets,
+    Rollouts,
+    RolloutSampling,
+    Setup,
+    Update,
+    detach,
+    require_actions,
+    settings,
+)
+
+
+@settings
+class TRPOConfig(RolloutSettings):
+    """Trust-region policy optimisation. Adam trains only the value function."""
+
+    learning_rate: Positive = 1e-3
+    """Adam's rate for the value function."""
+    max_kl: Positive = 0.01
+    """The most that one update may change the policy, as a mean KL divergence."""
+    damping: NonNegative = 0.1
+    """Added to the Fisher matrix's diagonal."""
+    solver_steps: Count = 15
+    """Iterations of conjugate gradient."""
+    search_steps: Count = 10
+    """Step sizes to try, each 0.8 of the last, before the update is rejected."""
+
+    presets: ClassVar[Presets] = {
+        "classic-control": {"envs": 16, "length": 64, "gamma": 0.96, "lam": 0.9, "max_kl": 0.02, "learning_rate": 2e-3},
+        "mujoco": {"envs": 16, "length": 256, "gamma": 0.995},
+    }
+
+    def build(self, setup: Setup) -> "TRPO":
+        return TRPO(self, setup)
+
+
+class TRPO:
+    """One natural-gradient step on each rollout, shortened until it improves the policy within a KL limit."""
+
+    def __init__(self, config: TRPOConfig, setup: Setup) -> None:
+        require_actions(setup.specs, "trpo", Box, Discrete)
+        self.config = config
+        self.model = ActorCritic(config, setup)
+        self.policy = self.model.policy
+        self.weights = [weight for weight in self.policy.parameters() if weight.requires_grad]
+        self.optimizer = optim.adam(self.model.value.parameters(), config.learning_rate)
+        self.sampling = RolloutSampling(envs=config.envs, length=config.length)
+        self.parts = optim.Bundle(model=self.model, optimizer=self.optimizer)
+        self.state_dict, self.load_state_dict = self.parts.state_dict, self.parts.load_state_dict
+
+    def gain_and_kl(self, samples: Samples, old: Distribution | None) -> tuple[Tensor, Tensor, Distribution]:
+        choice = self.policy(samples.observation, samples.action_mask)
+        old = detach(choice) if old is None else old
+        gain = ((choice.log_prob(samples.action) - samples.log_prob).exp() * samples.advantage).mean()
+        return gain, kl_divergence(old, choice).mean(), old
+
+    def improve(self, samples: Samples) -> Tensor | None:
+        """Take the step and return its KL divergence, or leave the policy as it was and return None."""
+        config, start = self.config, optim.flat_parameters(self.weights).detach()
+        before, kl, old = self.gain_and_kl(samples, None)
+        gradient = optim.flat_gradients(self.weights, before, retain_graph=True)
+        fisher = ops.hessian_vector_product(kl, self.weights, damping=config.damping)
+        direction = ops.conjugate_gradient(fisher, gradient, iterations=config.solver_steps)
+        if not (curvature := direction @ fisher(direction)) > 0:
+            return None
+        step = (2 * config.max_kl / curvature).sqrt() * direction
+        with torch.no_grad():
+            for shrinks in range(config.search_steps):
+                optim.set_flat_parameters(self.weights, start + 0.8**shrinks * step)
+                gain, kl, _ = self.gain_and_kl(samples, old)
+                if gain > before and kl <= config.max_kl:
+                    return kl
+            optim.set_flat_parameters(self.weights, start)
+        return None
+
+    def fit_values(self, samples: Samples) -> Tensor:
+        loss = (self.model.value(samples.observation) - samples.target).square().mean()
+        optim.minimize(loss, self.optimizer)
+        return loss.detach()
+
+    def update(self, batch: Rollouts) -> Update:
+        samples = self.model.prepare(batch)
+        kl = self.improve(samples)
+        loss = torch.stack([self.fit_values(samples.take(rows)) for rows in self.model.minibatches(samples)]).mean()
+        if kl is None:
+            return Update(metrics={"value_loss": loss, "rejected": torch.tensor(1.0)})
+        self.model.learn_scale(batch)
+        return Update(metrics={"value_loss": loss, "rejected": torch.tensor(0.0), "kl": kl})
