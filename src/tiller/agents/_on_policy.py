@@ -1,12 +1,11 @@
 """What PPO and TRPO share: their common settings, and advantages from a rollout."""
 
-import optree
 import torch
-from optree.dataclasses import dataclass as tree_dataclass
 from torch import Tensor
 
 from tiller import nn, ops
-from tiller.core import NAMESPACE, Count, Positive, Rollouts, Setup, Share, Tree, merge_leading, reset_state, settings
+from tiller.core import Count, Positive, Rollouts, Setup, Share, Tree, merge_leading, reset_state, settings
+from tiller.core.trees import map_tree, tree_dataclass
 
 
 @settings
@@ -32,7 +31,7 @@ class RolloutSettings:
         return max(-(-setup.env_steps // (self.envs * self.length)), 1)
 
 
-@tree_dataclass(namespace=NAMESPACE, frozen=True, kw_only=True)
+@tree_dataclass
 class Samples:
     """A rollout as a policy gradient needs it. Observations are scaled, and actions are as the policy drew them."""
 
@@ -49,7 +48,7 @@ class Samples:
     state: Tree
 
     def take(self, rows: Tensor) -> "Samples":
-        return optree.tree_map(lambda column: column[rows], self, namespace=NAMESPACE)
+        return map_tree(lambda column: column[rows], self)
 
 
 class ActorCritic(torch.nn.Module):
@@ -101,18 +100,20 @@ class ActorCritic(torch.nn.Module):
         )
         self.scale_return.update(target[batch.mask])
         deviation, mean = torch.std_mean(advantage[batch.mask], correction=0)
+        # Once a task is solved the advantages are noise, which a floor keeps from being scaled up.
+        deviation = deviation.maximum(0.1 * self.scale_return.spread)
         columns = {
             "observation": observation,
             "action": batch.extras,
             "action_mask": batch.action_mask,
             "log_prob": policy.choice(features, batch.action_mask).log_prob(batch.extras),
-            "advantage": (advantage - mean) / (deviation + 1e-8),
+            "advantage": (advantage - mean) / deviation,
             "target": self.scale_return(target),
             "mask": batch.mask,
             "ended": ended,
         }
         if memories is None:
-            columns = optree.tree_map(lambda column: column[batch.mask][:, None], columns)
+            columns = map_tree(lambda column: column[batch.mask][:, None], columns)
         return Samples(**columns, state=batch.state)
 
     def minibatches(self, samples: Samples) -> list[Tensor]:
@@ -123,7 +124,7 @@ class ActorCritic(torch.nn.Module):
 
     def learn_scale(self, batch: Rollouts) -> None:
         """After an update, so that within it the policy sees what it saw when acting."""
-        self.policy.scale_observation.update(optree.tree_map(lambda leaf: leaf[batch.mask], batch.observation))
+        self.policy.scale_observation.update(map_tree(lambda leaf: leaf[batch.mask], batch.observation))
 
     def _features(self, observation: Tree, state: Tree, ended: Tensor) -> tuple[Tensor, Tensor | None]:
         encoded = self.policy.encoder(observation)

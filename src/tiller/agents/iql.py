@@ -1,7 +1,7 @@
 """Implicit Q-learning (Kostrikov, Nair and Levine, 2021): values from logged actions only, then weighted cloning."""
 
 from dataclasses import field
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import torch
 
@@ -83,7 +83,7 @@ class IQL:
             replay=config.replay,
         )
         # The three losses share no parameters, so one backward pass and one optimiser serve them all.
-        groups = [
+        groups: list[dict[str, Any]] = [
             {"params": self.policy.parameters()},
             {"params": [*self.value.parameters(), *self.critic.parameters()]},
         ]

@@ -30,9 +30,9 @@ class TRPOConfig(RolloutSettings):
     """Trust-region policy optimisation. Adam trains only the value function."""
 
     learning_rate: Positive = 1e-3
-    """Adam's rate for the value function."""
+    """Adam's rate for the value function at first. It falls to zero along a line over the budget."""
     max_kl: Positive = 0.01
-    """The most that one update may change the policy, as a mean KL divergence."""
+    """The most that one update may change the policy, as a mean KL divergence. It falls with the rate."""
     damping: NonNegative = 0.1
     """Added to the Fisher matrix's diagonal."""
     solver_steps: Count = 15
@@ -41,7 +41,7 @@ class TRPOConfig(RolloutSettings):
     """Step sizes to try, each 0.8 of the last, before the update is rejected."""
 
     presets: ClassVar[Presets] = {
-        "classic-control": {"envs": 16, "length": 64, "gamma": 0.96, "lam": 0.9, "max_kl": 0.02, "learning_rate": 2e-3},
+        "classic-control": {"envs": 16, "length": 64, "gamma": 0.98, "lam": 0.9, "max_kl": 0.02, "learning_rate": 2e-3},
         "mujoco": {"envs": 16, "length": 256, "gamma": 0.995},
     }
 
@@ -59,8 +59,10 @@ class TRPO:
         self.policy = self.model.policy
         self.weights = [weight for weight in self.policy.parameters() if weight.requires_grad]
         self.optimizer = optim.adam(self.model.value.parameters(), config.learning_rate)
+        self.decay = lambda step: optim.linear_decay(step, config.rollouts(setup))
+        self.scheduler = optim.Scheduler(self.optimizer, self.decay)
         self.sampling = RolloutSampling(envs=config.envs, length=config.length)
-        self.parts = optim.Bundle(model=self.model, optimizer=self.optimizer)
+        self.parts = optim.Bundle(model=self.model, optimizer=self.optimizer, scheduler=self.scheduler)
         self.state_dict, self.load_state_dict = self.parts.state_dict, self.parts.load_state_dict
 
     def gain_and_kl(self, samples: Samples, old: Distribution | None) -> tuple[Tensor, Tensor, Distribution]:
@@ -78,12 +80,13 @@ class TRPO:
         direction = ops.conjugate_gradient(fisher, gradient, iterations=config.solver_steps)
         if not (curvature := direction @ fisher(direction)) > 0:
             return None
-        step = (2 * config.max_kl / curvature).sqrt() * direction
+        limit = config.max_kl * self.decay(self.scheduler.steps)
+        step = (2 * limit / curvature).sqrt() * direction
         with torch.no_grad():
             for shrinks in range(config.search_steps):
                 optim.set_flat_parameters(self.weights, start + 0.8**shrinks * step)
                 gain, kl, _ = self.gain_and_kl(samples, old)
-                if gain > before and kl <= config.max_kl:
+                if gain > before and kl <= limit:
                     return kl
             optim.set_flat_parameters(self.weights, start)
         return None
@@ -97,6 +100,7 @@ class TRPO:
         samples = self.model.prepare(batch)
         kl = self.improve(samples)
         loss = torch.stack([self.fit_values(samples.take(rows)) for rows in self.model.minibatches(samples)]).mean()
+        self.scheduler.step()
         if kl is None:
             return Update(metrics={"value_loss": loss, "rejected": torch.tensor(1.0)})
         self.model.learn_scale(batch)

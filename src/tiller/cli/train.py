@@ -1,6 +1,6 @@
 import dataclasses
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import tyro
 
@@ -82,7 +82,7 @@ def _config_type(name: str) -> Any:
 
 
 def _parse(name: str, flags: list[str], config_type: type, default: dict[str, Any]) -> dict[str, Any]:
-    fields = [("agent", tyro.conf.FlagConversionOff[config_type], dataclasses.field(**default))]
+    fields = [("agent", Annotated[config_type, tyro.conf.FlagConversionOff], dataclasses.field(**default))]
     arguments = dataclasses.make_dataclass("Train", fields, bases=(Arguments,), kw_only=True)
     arguments.__doc__ = f"Train {name}. Presets: {', '.join(getattr(config_type, 'presets', ())) or 'none'}."
-    return vars(parse(arguments, f"train {name}", flags))
+    return dict(vars(parse(arguments, f"train {name}", flags)))

@@ -4,13 +4,12 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy.typing as npt
-from optree.dataclasses import dataclass as tree_dataclass
 from torch import Tensor
 
-from tiller.core.trees import NAMESPACE, Tree
+from tiller.core.trees import Tree, tree_dataclass
 
 
-@tree_dataclass(namespace=NAMESPACE, frozen=True, kw_only=True)
+@tree_dataclass
 class Step:
     """What a policy is shown, for B environments at once, in the environment's own units."""
 
@@ -21,7 +20,7 @@ class Step:
     """(B, n) bool: which discrete actions are legal. None allows them all."""
 
 
-@tree_dataclass(namespace=NAMESPACE, frozen=True, kw_only=True)
+@tree_dataclass
 class Decision:
     """A policy's answer: actions in the environment's units, and the state to pass to its next call."""
 
@@ -40,7 +39,7 @@ class Update:
     """(B,): the size of each transition's TD error, which prioritised replay needs."""
 
 
-@tree_dataclass(namespace=NAMESPACE, frozen=True, kw_only=True)
+@tree_dataclass
 class Transitions:
     """B transitions, with raw observations and actions. A value target is `reward + discount * V(next_observation)`."""
 
@@ -65,7 +64,7 @@ class Transitions:
     """Under prioritised replay, the importance weight of each transition."""
 
 
-@tree_dataclass(namespace=NAMESPACE, frozen=True, kw_only=True)
+@tree_dataclass
 class Windows:
     """B runs of up to L consecutive steps, shaped (B, L, ...), with raw observations and actions.
 
@@ -84,7 +83,7 @@ class Windows:
     action_mask: Tensor | None = None
 
 
-@tree_dataclass(namespace=NAMESPACE, frozen=True, kw_only=True)
+@tree_dataclass
 class Rollouts:
     """The latest L steps of B environments, shaped (B, L, ...). Episodes follow one another along L."""
 

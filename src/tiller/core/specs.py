@@ -36,7 +36,7 @@ class Box:
                 raise TillerError(f"{name} has shape {bound.shape}, but the box has shape {self.shape}.")
             object.__setattr__(self, name, np.broadcast_to(bound, self.shape))
         if not (self.low <= self.high).all():
-            raise TillerError(f"low must not exceed high, got {low} and {high}.")
+            raise TillerError(f"low must not exceed high, got {low!r} and {high!r}.")
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Box) and spec_to_json(self) == spec_to_json(other)

@@ -6,7 +6,7 @@
 import copy
 import weakref
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar, dataclass_transform
 
 import numpy as np
 import optree
@@ -18,6 +18,7 @@ from tiller.core.errors import NonFiniteError, TillerError
 
 Tree: TypeAlias = Any
 NAMESPACE = "tiller"
+_T = TypeVar("_T")
 
 
 def to_torch(tree: Tree, device: torch.device | str | None = None) -> Tree:
@@ -27,12 +28,12 @@ def to_torch(tree: Tree, device: torch.device | str | None = None) -> Tree:
     """
     if isinstance(tree, np.ndarray):
         return _as_tensor(tree, device)
-    return _map(lambda leaf: _as_tensor(leaf, device), tree)
+    return map_tree(lambda leaf: _as_tensor(leaf, device), tree)
 
 
 def to_numpy(tree: Tree) -> Tree:
     """Every leaf as an array, sharing memory with tensors on the CPU. bfloat16, which NumPy lacks, becomes float32."""
-    return _as_array(tree) if isinstance(tree, Tensor) else _map(_as_array, tree)
+    return _as_array(tree) if isinstance(tree, Tensor) else map_tree(_as_array, tree)
 
 
 def batch_shape(tree: Tree, ndim: int = 1) -> tuple[int, ...]:
@@ -57,14 +58,14 @@ def merge_leading(tree: Tree, ndim: int = 2) -> Tree:
     if ndim < 1:
         raise TillerError(f"ndim must be at least 1, got {ndim}.")
     batch_shape(tree, ndim)
-    return _map(lambda leaf: leaf.flatten(0, ndim - 1), tree)
+    return map_tree(lambda leaf: leaf.flatten(0, ndim - 1), tree)
 
 
 def repeat_new_axis(tree: Tree, times: int, dim: int = 0) -> Tree:
     """Repeat every leaf along a new axis: (B, ...) becomes (B, times, ...) for `dim=1`. The results are views."""
     if times < 0:
         raise TillerError(f"times must not be negative, got {times}.")
-    return _map(lambda leaf: leaf.expand(times, *leaf.shape).movedim(0, dim), tree)
+    return map_tree(lambda leaf: leaf.expand(times, *leaf.shape).movedim(0, dim), tree)
 
 
 def match_rank(tensor: Tensor, other: Tensor) -> Tensor:
@@ -87,7 +88,7 @@ def reset_state(state: Tree, initial: Tree, mask: Tensor) -> Tree:
         return torch.where(match_rank(flagged, current), fresh.to(current.dtype), current)
 
     try:
-        return _map(choose, state, initial)
+        return map_tree(choose, state, initial)
     except ValueError as error:
         raise TillerError(f"Cannot reset the state: {error}") from None
 
@@ -104,7 +105,15 @@ def check_finite(tree: Tree) -> None:
         raise NonFiniteError(f"NaN or infinity in {', '.join(bad)}.")
 
 
-def _map(function: Callable[..., Any], tree: Tree, *others: Tree) -> Tree:
+@dataclass_transform(frozen_default=True, kw_only_default=True)
+def tree_dataclass(cls: type[_T]) -> type[_T]:
+    """Make `cls` a frozen, keyword-only dataclass that the functions here treat as a tree."""
+    register: Any = optree.dataclasses.dataclass  # Its own annotations leave out `namespace`.
+    return register(cls, frozen=True, kw_only=True, namespace=NAMESPACE)
+
+
+def map_tree(function: Callable[..., Any], tree: Tree, *others: Tree) -> Tree:
+    """`optree.tree_map` in Tiller's namespace."""
     return optree.tree_map(function, tree, *others, namespace=NAMESPACE)
 
 
@@ -153,4 +162,4 @@ def _detach(tree: Tree, copies: dict[int, Any]) -> Tree:
             vars(twin).update(_detach(held, copies))
         return copies[id(leaf)]
 
-    return _map(cut, tree)
+    return map_tree(cut, tree)

@@ -40,7 +40,7 @@ def eval(
     policy: Policy
     options = None
     if isinstance(run, nn.Module):
-        policy = run  # type: ignore[assignment]
+        policy = run
     else:
         folder = Run(run)  # type: ignore[arg-type]
         env = env or _stored_env(folder)

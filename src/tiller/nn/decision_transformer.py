@@ -49,7 +49,9 @@ class DecisionTransformer(nn.Module):
         self.specs, statistics = setup.specs, setup.statistics
         self.acting_context, self.target_falls = acting_context, target_falls
         self.discrete, self.action_size = isinstance(self.specs.action, Discrete), flat_size(self.specs.action)
-        self.scale_observation = ObservationScaler(self.specs.observation, statistics and statistics.observations)
+        self.scale_observation = ObservationScaler(
+            self.specs.observation, statistics.observations if statistics else None
+        )
         self.scale_action = ActionScaler(self.specs.action)
         worst, best = (float(statistics.returns.min), float(statistics.returns.max)) if statistics else (0.0, 0.0)
         self.scale_reward = RewardScaler(return_scale or 1 / (max(best, -worst) or 1))

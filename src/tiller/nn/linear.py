@@ -45,7 +45,7 @@ def use_kernel(module: nn.Module, kernel: Kernel | None) -> None:
 def relu_stack(x: Tensor, layers: Sequence[Linear], subset: Subset = None) -> Tensor:
     """Apply `layers` in turn, with a ReLU between each two."""
     first = layers[0]
-    parameters = [parameter for layer in layers for parameter in (layer.weight, layer.bias)]
+    parameters: list[Tensor] = [parameter for layer in layers for parameter in (layer.weight, layer.bias)]
     if subset is not None:
         parameters = [parameter[subset] for parameter in parameters]
     flat = x.dim() == parameters[0].dim()

@@ -5,11 +5,11 @@ from collections.abc import Iterable, Iterator
 from typing import cast
 
 import numpy as np
-import optree
 import torch
 
 from tiller.core import Batch, Experience, Policy, Replay, Rollouts, Update, to_torch
 from tiller.core.mode import Mode
+from tiller.core.trees import map_tree
 from tiller.data import ReplaySampler
 from tiller.data.samplers import Sampler
 from tiller.envs import Collector
@@ -102,7 +102,7 @@ class OnPolicy:
 
         def stacked(name: str) -> torch.Tensor:
             columns = [getattr(step, name) for step in steps]
-            return optree.tree_map(lambda *parts: torch.stack(list(map(torch.as_tensor, parts)), 1), *columns)
+            return map_tree(lambda *parts: torch.stack(list(map(torch.as_tensor, parts)), 1), *columns)
 
         same_names = ("observation", "action", "next_observation", "terminated", "truncated", "extras", "action_mask")
         fields = {name: stacked(name) for name in same_names}

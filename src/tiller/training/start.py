@@ -107,7 +107,7 @@ def train(
     with preserve_rng(), contextlib.ExitStack() as cleanup:
         seed, earlier = seed_everything(seed), None if init is None else WarmStart(init)
         specs, dataset = _specs_and_data(None if data is None else as_dataset(data, columns), world, earlier)
-        statistics = dataset and dataset.statistics
+        statistics = dataset.statistics if dataset else None
         setup = Setup(
             specs=specs, updates=updates or 0, env_steps=env_steps or 0, statistics=statistics, encoder=encoder
         )
