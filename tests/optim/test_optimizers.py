@@ -88,3 +88,20 @@ def test_a_reset_optimizer_acts_like_a_new_one(build):
     minimize(-fresh, build([fresh], 0.1))
     assert used == fresh
     assert optimizer.state[used]["step"] == 1
+
+
+@pytest.mark.parametrize("kernels", ["Plain", "Fused"])
+def test_adam_equals_torchs_adamw_when_gradients_come_and_go(monkeypatch, kernels):
+    from tiller.optim import _foreach, optimizers
+
+    monkeypatch.setattr(optimizers, "foreach", getattr(_foreach, kernels))
+    torch.manual_seed(0)
+    ours = [torch.randn(5, 3, requires_grad=True), torch.randn(4, requires_grad=True)]
+    theirs = [weight.detach().clone().requires_grad_() for weight in ours]
+    fast, plain = optimizers.adam(ours, 0.1, weight_decay=0.2), torch.optim.AdamW(theirs, 0.1, weight_decay=0.2)
+    for step in range(8):
+        for i, (mine, twin) in enumerate(zip(ours, theirs, strict=True)):
+            mine.grad = twin.grad = None if i and step in (0, 1, 5) else torch.randn_like(mine)
+        fast.step()
+        plain.step()
+    torch.testing.assert_close(ours, theirs)
