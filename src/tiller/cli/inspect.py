@@ -31,4 +31,5 @@ def _as_text(log: Inspection) -> str:
         f"Observation   {log.observation}",
         f"Action        {log.action}",
     ]
+    lines += [f"Read as {part.replace('_', ' ')}: {', '.join(names)}" for part, names in log.columns.items()]
     return "\n".join(lines + [f"Warning: {warning}" for warning in log.warnings])

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -35,6 +35,10 @@ class Dataset:
     specs: Specs
     """As far as the data shows them: the bounds of a continuous action are the extremes logged, unless declared."""
     source: str = "the data"
+    source_rows: Array | None = None
+    """For a table, the data row that each step came from, counted from 1."""
+    columns: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """For a table, the columns that play each part, in the order in which a policy takes or gives them."""
     warnings: tuple[str, ...] = ()
     """Every guess that reading made, and everything that training will leave out."""
 

@@ -51,6 +51,7 @@ class Inspection:
     max_return: float
     observation: str
     action: str
+    columns: dict[str, tuple[str, ...]]
     warnings: tuple[str, ...]
 
 
@@ -67,5 +68,6 @@ def inspect(data: DataSource, *, columns: Columns | None = None) -> Inspection:
         max_return=float(data.returns.max()),
         observation=str(data.specs.observation),
         action=str(data.specs.action),
+        columns=dict(data.columns),
         warnings=data.warnings,
     )

@@ -8,10 +8,11 @@ import numpy as np
 from tiller.core.errors import TillerError
 from tiller.core.specs import Box, Discrete, Spec
 from tiller.data.dataset import Array, Dataset
-from tiller.data.steps import as_flags, from_steps
+from tiller.data.steps import action_guess, as_flags, check_columns, from_steps
 
 _REQUIRED = ("observations", "actions", "rewards", "terminals")
 _OPTIONAL = ("timeouts", "next_observations", "episode_terminals", "discrete_action")
+_FLAGS = ("terminals", "timeouts", "episode_terminals")
 
 
 def read_hdf5(path: Path) -> Dataset:
@@ -27,16 +28,22 @@ def read_hdf5(path: Path) -> Dataset:
     except OSError as error:
         raise TillerError(f"{path} cannot be read as HDF5: {error}") from None
 
-    terminated, truncated, warnings = arrays["terminals"], arrays.get("timeouts"), []
-    if "episode_terminals" in arrays:
-        truncated = as_flags(arrays["episode_terminals"], "episode_terminals", str(path))
-        terminated = as_flags(terminated, "terminals", str(path))
+    source, discrete, warnings = str(path), arrays.pop("discrete_action", None), []
+    # Checked here as well as in `from_steps`, so that a message uses the file's own names.
+    arrays = {name: np.atleast_1d(values) for name, values in arrays.items()}
+    check_columns(arrays, source)
+    flags = {name: as_flags(arrays[name], name, source) for name in _FLAGS if name in arrays}
+    terminated, truncated = flags["terminals"], flags.get("episode_terminals", flags.get("timeouts"))
+    if "episode_terminals" in flags:
         # d3rlpy 1.x can set `terminals` a row early too, so only `episode_terminals` marks an end.
-        if terminated.shape == truncated.shape and (early := int((terminated & ~truncated).sum())):
+        if early := int((terminated & ~flags["episode_terminals"]).sum()):
             warnings.append(f"'terminals' is set at {early:,} rows where no episode ends. Those flags are ignored.")
-            terminated &= truncated
-    elif truncated is None:
+            terminated &= flags["episode_terminals"]
+    elif truncated is None and "next_observations" not in arrays:
         warnings.append("There is no 'timeouts' array, so episodes that a time limit ended may be joined to the next.")
+    action_spec = None if discrete is None else _declared_action_spec(arrays["actions"], bool(discrete.any()))
+    if isinstance(action_spec, Discrete):
+        warnings.append(action_guess(action_spec))
     return from_steps(
         arrays["observations"],
         arrays["actions"],
@@ -44,17 +51,14 @@ def read_hdf5(path: Path) -> Dataset:
         terminated,
         truncated,
         next_observations=arrays.get("next_observations"),
-        action_spec=_declared_action_spec(arrays),
-        source=str(path),
+        action_spec=action_spec,
+        source=source,
         warnings=warnings,
     )
 
 
-def _declared_action_spec(arrays: dict[str, Array]) -> Spec | None:
-    actions = np.atleast_1d(arrays["actions"])
-    # Broken actions are left for `from_steps` to name.
-    if "discrete_action" not in arrays or not actions.size or not np.isfinite(actions).all():
-        return None
-    if arrays["discrete_action"]:
-        return Discrete(int(actions.max()) + 1)
-    return Box(actions.shape[1:], actions.min(0), actions.max(0))
+def _declared_action_spec(actions: Array, discrete: bool) -> Spec:
+    """The file declares the kind of action, but neither how many there are nor their bounds."""
+    if discrete:
+        return Discrete(max(int(actions.max()), 0) + 1)
+    return Box(actions.shape[1:] or (1,), actions.min(0), actions.max(0))
