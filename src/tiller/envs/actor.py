@@ -8,7 +8,7 @@ import numpy as np
 import numpy.typing as npt
 import torch
 
-from tiller.core import Discrete, Policy, Spec, Step, TillerError, Tree, execution_mode, lookup, to_numpy, to_torch
+from tiller.core import Box, Discrete, Policy, Spec, Step, TillerError, Tree, execution_mode, lookup, to_numpy, to_torch
 from tiller.envs.episodes import policy_device
 
 
@@ -49,4 +49,6 @@ class Actor:
                 raise TillerError(f"The {name} must be {spec}, got {value}.")
         elif array.shape != spec.shape:
             raise TillerError(f"The {name} must have shape {spec.shape}, got {array.shape}.")
+        elif isinstance(spec, Box) and spec.is_image and array.dtype != np.uint8:
+            raise TillerError(f"The {name} is an image, and must hold bytes (uint8), got {array.dtype}.")
         return to_torch(array[None], self._device)

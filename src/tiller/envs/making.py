@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 import gymnasium as gym
 
 from tiller.core.errors import TillerError
+from tiller.core.once import warn_once
 from tiller.core.specs import Box, Discrete, MultiDiscrete, Spec, Specs, spec_leaves
 
 _DEEPMIND_CONTROL = "dm_control/"
@@ -20,6 +21,8 @@ def make_env(env: EnvSource, **arguments: Any) -> gym.Env[Any, Any]:
         return env()
     if not isinstance(env, str):
         raise TillerError("Give an environment's id or a function that makes one, since several copies are needed.")
+    if env.count(":") > 1:
+        raise TillerError(f"'{env}' is not an environment's id, which is Id or module:Id.")
     try:
         if env.startswith(_DEEPMIND_CONTROL):
             importlib.import_module("dm_control")
@@ -83,7 +86,18 @@ def require_fit(specs: Specs, env: EnvSource) -> Specs:
             continue
         if ours != theirs:
             raise TillerError(f"The policy's {part} is {ours}, but in {env_name(env)} it is {theirs}.")
+    if isinstance(specs.action, Box) and isinstance(offered.action, Box):
+        _check_bounds(specs.action, offered.action, env_name(env))
     return offered
+
+
+def _check_bounds(ours: Box, theirs: Box, name: str) -> None:
+    ranges = f"The policy acts from {ours.low} to {ours.high}, but {name} takes {theirs.low} to {theirs.high}."
+    if ((ours.low > theirs.high) | (ours.high < theirs.low)).any():
+        raise TillerError(f"{ranges} These bounds do not overlap.")
+    slack = 1e-6 * (ours.high - ours.low)  # Bounds that passed through float32 differ by its rounding.
+    if ((ours.low + slack < theirs.low) | (ours.high - slack > theirs.high)).any():
+        warn_once(f"{ranges} Actions past those bounds are sent as they are.")
 
 
 def _values(spec: Any) -> set[int]:

@@ -102,12 +102,15 @@ class _LeafScaler(nn.Module):
         super().__init__()
         self.spec = spec
         if isinstance(spec, Box) and not spec.is_image:
+            # A reading such as a timestamp varies in digits that float32 does not hold.
+            dtype = torch.float64 if spec.dtype in ("float64", "int64") else torch.float32
             centre, spread = np.zeros(spec.shape), np.ones(spec.shape)
             if moments and method == "standard":
-                centre, spread = moments.mean, _divisor(moments.std, moments)
+                centre, spread = moments.mean, _divisor(moments.std, moments, dtype)
             elif moments:
-                centre, spread = (moments.max + moments.min) / 2, _divisor((moments.max - moments.min) / 2, moments)
-            self.centre, self.spread = _buffer(centre), _buffer(spread)
+                centre = (moments.max + moments.min) / 2
+                spread = _divisor((moments.max - moments.min) / 2, moments, dtype)
+            self.centre, self.spread = _buffer(centre, dtype), _buffer(spread, dtype)
 
     def forward(self, x: Tensor) -> Tensor:
         if isinstance(self.spec, Discrete):
@@ -186,13 +189,16 @@ class RewardScaler(nn.Module):
         return ((reward.to(self.low.device).clamp(self.low, self.high) + self.shift) * self.scale).to(reward.device)
 
 
-def _divisor(spread: npt.NDArray[np.float64], moments: Moments) -> npt.NDArray[np.float64]:
-    """`spread`, or 1 where the values differ by no more than float32's rounding."""
-    return np.where(moments.max - moments.min > np.finfo(np.float32).eps * np.abs(moments.mean), spread, 1.0)
+def _divisor(
+    spread: npt.NDArray[np.float64], moments: Moments, dtype: torch.dtype = torch.float32
+) -> npt.NDArray[np.float64]:
+    """`spread`, or 1 where the values differ by no more than rounding."""
+    rounding = max(torch.finfo(dtype).eps, 1e-13)
+    return np.where(moments.max - moments.min > rounding * np.abs(moments.mean), spread, 1.0)
 
 
-def _buffer(values: npt.ArrayLike) -> Tensor:
-    return nn.Buffer(torch.tensor(np.array(values), dtype=torch.float32))
+def _buffer(values: npt.ArrayLike, dtype: torch.dtype = torch.float32) -> Tensor:
+    return nn.Buffer(torch.tensor(np.array(values), dtype=dtype))
 
 
 def _require_shape(x: Tensor, shape: tuple[int, ...], what: str) -> None:

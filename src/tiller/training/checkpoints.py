@@ -27,7 +27,7 @@ def write_json(path: Path, data: Mapping[str, Any]) -> None:
     write_synced(path, json.dumps({"format": FORMAT, **data}, indent=2).encode() + b"\n")
 
 
-def read_json(path: Path) -> dict[str, Any]:
+def read_json(path: Path, *required: str) -> dict[str, Any]:
     try:
         data = json.loads(path.read_bytes())
         version = int(data["format"])
@@ -35,6 +35,8 @@ def read_json(path: Path) -> dict[str, Any]:
         raise TillerError(f"{path} is missing or damaged: {error}") from None
     if version > FORMAT:
         raise TillerError(f"{path} has format {version}, and this Tiller reads up to {FORMAT}. Upgrade Tiller.")
+    if missing := [key for key in required if key not in data]:
+        raise TillerError(f"{path} is damaged: it lacks {', '.join(missing)}.")
     return data
 
 

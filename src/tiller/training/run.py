@@ -34,7 +34,7 @@ class Run:
     @property
     def config(self) -> dict[str, Any]:
         """Every setting of the run, with the defaults filled in."""
-        return read_json(self.path / "config.json")
+        return read_json(self.path / "config.json", "agent", "settings", "env", "env_options")
 
     @property
     def metrics(self) -> list[dict[str, Any]]:
@@ -68,7 +68,9 @@ def last_checkpoint(run: RunSource) -> tuple[Path, dict[str, Any]]:
     run = Run(run)
     if not run.checkpoints:
         raise TillerError(f"{run.path} has no checkpoint: its training stopped before the first one.")
-    manifest = read_json(run.checkpoints[-1] / "manifest.json")
+    manifest = read_json(
+        run.checkpoints[-1] / "manifest.json", "step", "finished", "agent", "settings", "own_encoder", "specs"
+    )
     if not manifest["finished"]:
         _log.warning(f"{run.path} has not finished training. Using its checkpoint at step {manifest['step']:,}.")
     return run.checkpoints[-1], manifest

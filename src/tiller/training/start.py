@@ -141,7 +141,7 @@ def train(
         blueprint = describe(config, setup)
         options = counts | {
             "data": dataset and dataset.source,
-            "columns": columns and dataclasses.asdict(columns),
+            "columns": dict(dataset.columns) if dataset else {},
             "env": env if isinstance(env, str) else None,
             "env_options": dataclasses.asdict(env_options or EnvOptions()),
             "init": init and str(Path(init)),

@@ -1,0 +1,59 @@
+"""Mismatches between a policy, its run folder and what it is later given."""
+
+import numpy as np
+import pytest
+import torch
+
+import tiller
+from tiller import TillerError
+from tiller.agents import BCConfig
+from tiller.core import Box, Discrete, Setup, Specs
+from tiller.data import from_steps
+from tiller.nn import MLPPolicy
+
+
+def train(tmp_path, actions=(-0.5, 0.5, 0), data=None, **options):
+    data = data or from_steps(np.eye(3), actions, [0, 1, 0], [0, 0, 1])
+    return tiller.train(BCConfig(hidden=(4,), batch_size=2), data=data, updates=2, out=tmp_path / "run", **options)
+
+
+def test_bounds_that_miss_the_environments_are_refused(tmp_path):
+    with pytest.raises(TillerError, match="do not overlap"):
+        tiller.eval(train(tmp_path, [20.0, 25, 22]), env="Pendulum-v1", episodes=1)
+
+
+def test_bounds_that_pass_the_environments_give_a_warning(tmp_path):
+    with pytest.warns(UserWarning, match="past those bounds"):
+        tiller.eval(train(tmp_path, [-1.0, 3.25, 0]), env="Pendulum-v1", episodes=1)
+
+
+def test_a_manifest_that_lacks_a_key_is_named(tmp_path):
+    run = train(tmp_path)
+    (run.checkpoints[-1] / "manifest.json").write_text('{"format": 1}')
+    with pytest.raises(TillerError, match=r"manifest\.json is damaged"):
+        tiller.load_policy(run)
+
+
+def test_a_malformed_environment_id_is_named(tmp_path):
+    with pytest.raises(TillerError, match="a:b:c"):
+        train(tmp_path, env="a:b:c")
+
+
+def test_an_actor_refuses_a_float_image_and_a_short_mask():
+    specs = Specs(observation=Box((8, 8, 3), 0, 255, "uint8"), action=Discrete(3))
+    actor = tiller.Actor(MLPPolicy(Setup(specs=specs), (4,)))
+    with pytest.raises(TillerError, match="uint8"):
+        actor(np.full((8, 8, 3), 0.5))
+    with pytest.raises(TillerError, match="mask"):
+        actor(np.zeros((8, 8, 3), np.uint8), action_mask=[1, 0])
+
+
+def test_a_column_with_a_large_offset_keeps_its_scale(tmp_path):
+    data = from_steps([[1.7e9], [1.7e9 + 100]], [-0.5, 0.5], [0, 1], [0, 1])
+    policy = tiller.load_policy(train(tmp_path, data=data))
+    assert policy.scale_observation(torch.from_numpy(data.observations)).tolist() == [[-1], [1]]
+
+
+def test_a_run_records_the_order_of_its_columns(tmp_path):
+    (tmp_path / "log.csv").write_text("obs_temp,obs_load,action,reward,terminal\n1,2,0.5,1,1\n")
+    assert train(tmp_path, data=tmp_path / "log.csv").config["columns"]["observation"] == ["obs_temp", "obs_load"]
