@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from tiller.data import Columns, Dataset, inspect, load_dataset
     from tiller.demonstration import demo
     from tiller.envs import Actor, EnvOptions
-    from tiller.evaluate import eval
+    from tiller.evaluate import collect, eval
     from tiller.training import Run, load_policy, train
 
 _HOMES = {
@@ -19,6 +19,7 @@ _HOMES = {
     "EnvOptions": "envs",
     "Run": "training",
     "TillerError": "core",
+    "collect": "evaluate",
     "demo": "demonstration",
     "eval": "evaluate",
     "inspect": "data",
@@ -36,6 +37,7 @@ __all__ = [
     "Run",
     "TillerError",
     "agents",
+    "collect",
     "core",
     "data",
     "demo",

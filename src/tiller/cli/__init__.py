@@ -14,6 +14,7 @@ _COMMANDS = {
     "inspect": "show what a log holds",
     "train": "train an agent",
     "eval": "score a run in a simulator",
+    "collect": "record a policy's episodes as a Minari dataset",
 }
 
 

@@ -12,7 +12,7 @@ DataSource: TypeAlias = Dataset | str | Path
 
 
 def load_dataset(path: str | Path, *, columns: Columns | None = None) -> Dataset:
-    """Read and check a log: D4RL or d3rlpy 1.x HDF5 (.h5, .hdf5), or a table (.csv, .tsv) with `columns`."""
+    """Read and check a log: a Minari folder, D4RL or d3rlpy 1.x HDF5, or a table (.csv, .tsv) with `columns`."""
     path = Path(path)
     if not path.exists():
         raise TillerError(f"There is no file at {path}.")
@@ -21,13 +21,17 @@ def load_dataset(path: str | Path, *, columns: Columns | None = None) -> Dataset
         from tiller.data.readers.table import read_table
 
         return read_table(path, columns or Columns())
-    if suffix not in (".h5", ".hdf5"):
-        raise TillerError(f"{path} is not a kind of log that Tiller reads: a .csv, .tsv, .h5 or .hdf5 file.")
+    from tiller.data.minari import minari_folder, read_minari
+
+    if not (is_minari := minari_folder(path) is not None) and suffix not in (".h5", ".hdf5"):
+        raise TillerError(
+            f"{path} is not a kind of log that Tiller reads: a .csv, .tsv, .h5 or .hdf5 file, or a Minari folder."
+        )
     if columns not in (None, Columns()):
-        raise TillerError(f"Columns can be named for a table only, and {path} is an HDF5 file.")
+        raise TillerError(f"Columns can be named for a table only, and {path} is stored as HDF5.")
     from tiller.data.readers.hdf5 import read_hdf5
 
-    return read_hdf5(path)
+    return read_minari(path) if is_minari else read_hdf5(path)
 
 
 def as_dataset(data: DataSource, columns: Columns | None) -> Dataset:

@@ -1,5 +1,6 @@
-"""Scoring trained policies."""
+"""Scoring trained policies, and recording their episodes."""
 
+from tiller.evaluate.collecting import Collection, collect
 from tiller.evaluate.scoring import Evaluation, eval
 
-__all__ = ["Evaluation", "eval"]
+__all__ = ["Collection", "Evaluation", "collect", "eval"]
