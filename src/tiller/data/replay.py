@@ -15,6 +15,7 @@ from tiller.core import (
     Experience,
     Replay,
     Specs,
+    TillerError,
     Transitions,
     TransitionSampling,
     Windows,
@@ -25,6 +26,8 @@ from tiller.data.dataset import Array, Dataset
 from tiller.data.priorities import SumTree
 from tiller.data.ring import Ring
 from tiller.data.samplers import gather, make_sampler
+
+_BLIND_DRAWS = 4
 
 
 class ReplaySampler:
@@ -41,6 +44,8 @@ class ReplaySampler:
     ) -> None:
         self._request, self._random = request, np.random.default_rng(seed)
         self._replay = replay = request.replay or Replay()
+        if replay.memory_mapped and folder is None:
+            raise TillerError("A memory-mapped replay needs a folder for its files.")
         self.ring = Ring(specs, replay.capacity, replay.envs, folder if replay.memory_mapped else None)
         self._windows = isinstance(request, WindowSampling)
         self._gamma = getattr(request, "gamma", 1.0)
@@ -54,7 +59,10 @@ class ReplaySampler:
         """Whether there is anything to draw: a step, or for windows a finished episode."""
 
         logged = round(request.batch_size * replay.logged_share) if data is not None else 0
-        self._logs = make_sampler(data, dataclasses.replace(request, batch_size=logged)) if data and logged else None
+        self._logs = None
+        if data is not None and logged:
+            generator = torch.Generator().manual_seed(int(self._random.integers(2**63)))
+            self._logs = make_sampler(data, dataclasses.replace(request, batch_size=logged), generator)
         self._size = request.batch_size - logged
         if data is not None and getattr(request, "seed_replay", False):
             self._seed(data)
@@ -68,16 +76,16 @@ class ReplaySampler:
         if self._keeps_returns:
             self._returns[rows] = -np.inf
             for last in rows[(experience.terminated | experience.truncated)[experience.valid]]:
-                episode = ring.episode_rows(last)
-                rewards = self._scaled_rewards(episode)
-                self._returns[episode] = ops.returns_to_go(rewards, torch.zeros_like(rewards).bool(), gamma=self._gamma)
-            # An episode longer than its lane pushes out every finished one.
-            self.ready = not self._windows or bool(self._usable(ring.shift(ring.heads, -2 - ring.clocks)).any())
+                self._finish(ring.episode_rows(last))
+        if self._windows:  # An episode longer than its lane pushes out every finished one.
+            self.ready = bool(self._usable(ring.shift(ring.heads, -2 - ring.clocks)).any())
         else:
             self.ready |= len(rows) > 0
 
     def sample(self) -> Batch:
         """A batch whose fresh rows come first. It needs `ready`."""
+        if not self.ready:
+            raise TillerError(f"The replay holds no {'finished episode' if self._windows else 'step'} to draw from.")
         rows = self._drawn = self._draw()
         fresh = self._windows_ending_at(rows) if self._windows else self._transitions(rows)
         return _join(fresh, self._logs.sample()) if self._logs else fresh
@@ -85,9 +93,16 @@ class ReplaySampler:
     def prioritise(self, errors: Tensor) -> None:
         """Set the priorities of the last batch's fresh transitions from their TD errors (Schaul et al., 2016)."""
         if self._priorities is not None and self._size:
-            priorities = (np.nan_to_num(np.abs(to_numpy(errors)[: self._size])) + 1e-6) ** self._replay.priority
-            self._priorities[self._drawn] = priorities
+            sizes = np.nan_to_num(np.abs(to_numpy(errors)[: self._size])).astype(np.float64)
+            priorities = (sizes + 1e-6) ** self._replay.priority
+            self._priorities[self._drawn] = priorities * self.ring.is_step[self._drawn]  # A step may have made way.
             self._top_priority = max(self._top_priority, float(priorities.max()))
+
+    def _finish(self, episode: Array) -> None:
+        rewards = self._scaled_rewards(episode).double()
+        self._returns[episode] = to_numpy(
+            ops.returns_to_go(rewards, torch.zeros_like(rewards).bool(), gamma=self._gamma)
+        )
 
     def _usable(self, rows: Array) -> Array:
         return self.ring.is_step[rows] & (np.isfinite(self._returns[rows]) if self._windows else True)
@@ -96,13 +111,16 @@ class ReplaySampler:
         if self._priorities is not None:
             return self._priorities.draw(self._size, self._random)
         ring, rows = self.ring, np.zeros(0, np.int64)
-        while len(rows) < self._size:
+        for _ in range(_BLIND_DRAWS):
             lanes, places = np.divmod(
                 self._random.integers(len(ring.heads) * ring.reached, size=2 * self._size), ring.reached
             )
             drawn = lanes * ring.lane_rows + places
             rows = np.concatenate([rows, drawn[self._usable(drawn)]])
-        return rows[: self._size]
+            if len(rows) >= self._size:
+                return rows[: self._size]
+        # Usable rows are rare, as when one short episode has finished beside long ones that have not.
+        return self._random.choice(np.flatnonzero(self._usable(np.arange(ring.rows))), self._size)
 
     def _transitions(self, rows: Array) -> Transitions:
         ring, request = self.ring, self._request
@@ -155,30 +173,23 @@ class ReplaySampler:
 
     def _seed(self, data: Dataset) -> None:
         """Write the best logged episodes that fit, worst first, so that the best are the last to make way."""
-        lanes, best = len(self.ring.heads), np.argsort(-data.returns, kind="stable")
-        fitting = max(int((np.cumsum(data.lengths[best] + 1) <= self.ring.rows).sum()), 1)
+        ring, chosen = self.ring, list[tuple[int, int]]()
+        used = np.zeros(len(ring.heads), np.int64)
+        for episode in np.argsort(-data.returns, kind="stable"):
+            lane = int(used.argmin())
+            if used[lane] and used[lane] + data.lengths[episode] + 1 > ring.lane_rows:
+                break
+            used[lane] += data.lengths[episode] + 1
+            chosen.append((episode, lane))
         first_rows = data.starts + np.cumsum(data.has_final_observation) - data.has_final_observation
-        for rank, episode in enumerate(best[:fitting][::-1]):
-            length, lane = data.lengths[episode], np.arange(lanes) == rank % lanes
-            for t in range(length):
-                # Windows never read a final observation, so the step's own may stand in for it.
-                row, step = np.full(lanes, first_rows[episode] + t), np.full(lanes, data.starts[episode] + t)
-                after, ends = row + (t < length - 1), lane & (t == length - 1)
-                observation, mask = to_numpy(gather((data.observations, data.action_masks), row))
-                next_observation, next_mask = to_numpy(gather((data.observations, data.action_masks), after))
-                self.add(
-                    Experience(
-                        observation=observation,
-                        action=data.actions[step],
-                        reward=data.rewards[step],
-                        next_observation=next_observation,
-                        terminated=ends & data.terminated[episode],
-                        truncated=ends,
-                        valid=lane,
-                        action_mask=mask,
-                        next_action_mask=next_mask,
-                    )
-                )
+        for episode, lane in reversed(chosen):
+            length, start = data.lengths[episode], data.starts[episode]
+            # Windows never read a final observation, so the last step's own may stand in for it.
+            shown = first_rows[episode] + np.minimum(np.arange(length + 1), length - 1)
+            observations, masks = to_numpy(gather((data.observations, data.action_masks), shown))
+            actions, rewards = data.actions[start : start + length], data.rewards[start : start + length]
+            self._finish(ring.add_episode(lane, observations, actions, rewards, data.terminated[episode], masks))
+        self.ready = True
 
 
 def _join(fresh: Batch, logged: Batch) -> Batch:

@@ -58,10 +58,10 @@ class Ring:
         write(self.rewards, experience.reward)
         write(self.terminated, experience.terminated)
         write(self.timesteps, self.clocks)
-        if experience.action_mask is not None:
-            if self.action_masks is None:
-                self.action_masks = np.ones((self.rows, self._choices), bool)
-            write(self.action_masks, experience.action_mask, experience.next_action_mask)
+        self._write_masks(rows, None if experience.action_mask is None else experience.action_mask[lanes])
+        self._write_masks(
+            following, None if experience.next_action_mask is None else experience.next_action_mask[lanes]
+        )
         self.is_step[rows], self.is_step[following] = True, False
         self.heads[lanes] = self.shift(following, ended)
         self.clocks[lanes] = np.where(ended, 0, self.clocks[lanes] + 1)
@@ -69,10 +69,36 @@ class Ring:
             self.reached = max(self.reached, int((rows % self.lane_rows).max()) + 1)
         return rows
 
+    def add_episode(
+        self, lane: int, observations: Tree, actions: Array, rewards: Array, terminated: bool, masks: Array | None
+    ) -> Array:
+        """Store a whole episode of T steps and T + 1 observations between two others, and return its steps' rows.
+
+        Of an episode longer than the lane, only the end is kept.
+        """
+        first = max(len(rewards) + 1 - self.lane_rows, 0)
+        timesteps = np.arange(first, len(rewards))
+        shown = self.shift(self.heads[lane], np.arange(len(timesteps) + 1))
+        rows = shown[:-1]
+        optree.tree_map_(lambda column, new: column.__setitem__(shown, new[first:]), self.observations, observations)
+        self._write_masks(shown, None if masks is None else masks[first:])
+        self.actions[rows], self.rewards[rows], self.timesteps[rows] = actions[first:], rewards[first:], timesteps
+        self.terminated[rows] = terminated & (rows == rows[-1])
+        self.is_step[shown] = shown != shown[-1]
+        self.heads[lane] = self.shift(shown[-1], 1)
+        self.reached = max(self.reached, int((rows % self.lane_rows).max()) + 1)
+        return rows
+
     def episode_rows(self, last: int) -> Array:
         """The rows still held of the episode whose newest step is at `last`, oldest first."""
         rows = self.shift(np.array(last), -np.arange(min(self.timesteps[last] + 1, self.lane_rows)))
         return rows[np.logical_and.accumulate(self.is_step[rows])][::-1]
+
+    def _write_masks(self, rows: Array, masks: Array | None) -> None:
+        if self.action_masks is None and masks is not None:
+            self.action_masks = np.ones((self.rows, self._choices), bool)
+        if self.action_masks is not None:  # A step without a mask must not inherit that of the step it replaces.
+            self.action_masks[rows] = True if masks is None else masks
 
     def _column(self, spec: Spec, mapped: bool = False) -> Tree:
         if isinstance(spec, Mapping):

@@ -11,18 +11,21 @@ import torch
 from gymnasium.vector import AutoresetMode, VectorEnv
 
 from tiller.core import (
+    Discrete,
     Experience,
+    MultiDiscrete,
     NonFiniteError,
     Policy,
     Step,
     TillerError,
     Tree,
     execution_mode,
+    flat_size,
     reset_state,
     to_numpy,
     to_torch,
 )
-from tiller.envs.making import EnvSource, make_env
+from tiller.envs.making import EnvSource, make_env, spec_from_space
 
 
 def make_vector_env(
@@ -31,9 +34,15 @@ def make_vector_env(
     """`count` copies of an environment, here or each in a process. Together they take no more than `steps` steps."""
     shares = [None if steps is None else len(range(i, steps, count)) for i in range(count)]
     makers = [functools.partial(_Rationed.make, env, share) for share in shares]
-    if processes:  # Not forked: a child would inherit torch's thread pools in whatever state they were in.
+    if not processes:
+        return gym.vector.SyncVectorEnv(makers, autoreset_mode=AutoresetMode.DISABLED)
+    try:  # Not forked: a child would inherit torch's thread pools in whatever state they were in.
         return gym.vector.AsyncVectorEnv(makers, context="spawn", autoreset_mode=AutoresetMode.DISABLED)
-    return gym.vector.SyncVectorEnv(makers, autoreset_mode=AutoresetMode.DISABLED)
+    except (EOFError, ConnectionError):
+        raise TillerError(
+            "A worker process could not make the environment. Workers start afresh: name your own environment as"
+            ' module:Id, and keep the calls of a script under `if __name__ == "__main__":`.'
+        ) from None
 
 
 class Collector:
@@ -48,12 +57,15 @@ class Collector:
     ) -> None:
         self.envs, self.policy, self._device = envs, policy, device
         self._mode = AutoresetMode(envs.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
+        action = spec_from_space(envs.single_action_space)
+        self._choices = flat_size(action) if isinstance(action, Discrete | MultiDiscrete) else 0
+        self._masked = False
         self.state = self._initial_state = policy.initial_state(envs.num_envs)
         """The policy's state for the coming step."""
         self.finished_returns: list[float] = []
         """The return of each episode that has ended, for the caller to read and clear."""
         observation, info = envs.reset(seed=seed)
-        self._observation, self._mask = _copy(observation), _action_mask(observation, info)
+        self._observation, self._mask = _copy(observation), self._read_mask(observation, info)
         self._reward, self._returns = np.zeros((2, envs.num_envs))
         self._resetting = np.zeros(envs.num_envs, bool)
 
@@ -72,11 +84,11 @@ class Collector:
         action = to_numpy(decision.action)
         if action.dtype.kind == "f" and not np.isfinite(action).all():
             raise NonFiniteError("The policy's action is not finite, and was not sent to the environment.")
-        observation, reward, terminated, truncated, info = self.envs.step(action)
+        observation, reward, terminated, truncated, info = self.envs.step(action.copy())  # It may write to it.
         observation, ended = _copy(observation), terminated | truncated
         if not np.isfinite(reward).all():
             raise TillerError(f"The environment gave a reward that is not finite: {reward}.")
-        reached, mask = observation, _action_mask(observation, info)
+        reached, mask = observation, self._read_mask(observation, info)
         reached_mask, valid = mask, ~self._resetting
         if limit is not None and limit < len(valid):
             valid &= valid.cumsum() <= limit
@@ -89,15 +101,16 @@ class Collector:
             self.state = reset_state(self.state, self._initial_state, to_torch(restarting, self._device))
         if self._mode == AutoresetMode.NEXT_STEP:
             self._resetting = ended
+            mask = _merge(ended, None, mask)  # The coming action is ignored, and a final state may allow none.
         elif self._mode == AutoresetMode.SAME_STEP and ended.any():
             reached = _copy(observation)
             for i in np.flatnonzero(ended):
                 optree.tree_map_(lambda column, final, i=i: column.__setitem__(i, final), reached, info["final_obs"][i])
-            reached_mask = _merge(ended, _action_mask(reached, info.get("final_info", {})), mask)
+            reached_mask = _merge(ended, self._read_mask(reached, info.get("final_info", {})), mask)
         elif ended.any():
             observation, info = self.envs.reset(options={"reset_mask": ended})
             observation = _copy(observation)
-            mask = _merge(ended, _action_mask(observation, info), mask)
+            mask = _merge(ended, self._read_mask(observation, info), mask)
 
         experience = Experience(
             observation=self._observation,
@@ -107,28 +120,44 @@ class Collector:
             terminated=terminated & valid,
             truncated=truncated & ~terminated | ~valid,
             valid=valid,
-            action_mask=self._mask,
-            next_action_mask=reached_mask
-            if self._mask is None or reached_mask is not None
-            else np.ones_like(self._mask),
+            action_mask=self._or_all_legal(self._mask),
+            next_action_mask=self._or_all_legal(reached_mask),
             extras=decision.extras,
         )
         self._observation, self._mask = observation, mask
         return experience
 
+    def _read_mask(self, observation: Tree, info: Mapping[str, Any]) -> Any:
+        if not self._choices:
+            return None
+        if isinstance(observation, Mapping) and "action_mask" in observation:
+            given = observation["action_mask"]
+            given, rows = given[:, -1] if given.ndim == 3 else given, slice(None)  # Stacked frames end with the newest.
+        elif "action_mask" in info:
+            rows = info.get("_action_mask", slice(None))
+            given = info["action_mask"][rows]
+            if given.dtype == object:  # Lists, or a tuple with a mask for each part of a multi-discrete action.
+                given = np.stack([np.hstack(row) for row in given])
+        else:
+            return None
+        if given.shape[1:] != (self._choices,):
+            raise TillerError(f"The action_mask has shape {given.shape[1:]}, but there are {self._choices} choices.")
+        self._masked, mask = True, np.ones((self.envs.num_envs, self._choices), bool)
+        mask[rows] = given
+        return mask
+
+    def _or_all_legal(self, mask: Any) -> Any:
+        """Once there has been a mask there always is one, so that steps can be stacked."""
+        return np.ones((self.envs.num_envs, self._choices), bool) if mask is None and self._masked else mask
+
 
 def _copy(observation: Tree) -> Tree:
-    # An environment may write its next observation into the same buffer.
-    return observation.copy() if isinstance(observation, np.ndarray) else optree.tree_map(np.array, observation)
-
-
-def _action_mask(observation: Tree, info: Mapping[str, Any]) -> Any:
-    if isinstance(observation, Mapping) and "action_mask" in observation:
-        mask = observation["action_mask"]
-        return (mask[:, -1] if mask.ndim == 3 else mask).astype(bool)  # Stacked frames end with the newest.
-    if "action_mask" not in info:
-        return None
-    return np.stack(info["action_mask"]).astype(bool) | ~np.asarray(info.get("_action_mask", True)).reshape(-1, 1)
+    """A checked copy, since an environment may write its next observation into the same buffer."""
+    if not isinstance(observation, np.ndarray):
+        return optree.tree_map(lambda leaf: _copy(np.asarray(leaf)), observation)
+    if observation.dtype.kind == "f" and not np.isfinite(observation).all():
+        raise TillerError("The environment gave an observation that is not finite.")
+    return observation.copy()
 
 
 def _merge(rows: Any, chosen: Any, others: Any) -> Any:

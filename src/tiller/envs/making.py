@@ -1,7 +1,11 @@
 """Gymnasium environments from ids or factories, and specs from their spaces."""
 
 import contextlib
+import functools
 import importlib
+import os
+import subprocess
+import sys
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
@@ -11,26 +15,61 @@ from tiller.core.errors import TillerError
 from tiller.core.once import warn_once
 from tiller.core.specs import Box, Discrete, MultiDiscrete, Spec, Specs, spec_leaves
 
-_DEEPMIND_CONTROL = "dm_control/"
+DEEPMIND_CONTROL = "dm_control/"
+_DRAW_ONCE = "import mujoco; mujoco.Renderer(mujoco.MjModel.from_xml_string('<mujoco/>'), 8, 8).render()"
 EnvSource: TypeAlias = str | Callable[[], gym.Env[Any, Any]]
 """A Gymnasium id ("module:Id" imports the module first), or a function that makes a new environment on each call."""
 
 
 def make_env(env: EnvSource, **arguments: Any) -> gym.Env[Any, Any]:
-    if callable(env):
-        return env()
+    """A new environment. `arguments` are for `gymnasium.make`, so a function gets none of them."""
+    made = env() if callable(env) else _make_from_id(env, arguments)
+    if not isinstance(made, gym.Env):
+        raise TillerError(f"The function must return a Gymnasium environment, but gave {type(made).__name__}.")
+    from_deepmind = type(made.unwrapped).__module__.startswith("shimmy.dm_control")
+    if made.render_mode == "rgb_array" and (from_deepmind or hasattr(made.unwrapped, "mujoco_renderer")):
+        _choose_opengl()
+        # dm_control keeps the backend that it found when it was imported.
+        fixed = getattr(sys.modules.get("dm_control._render"), "BACKEND", None) if from_deepmind else None
+        if sys.platform == "linux" and not _can_draw(fixed or os.environ.get("MUJOCO_GL", "glfw")):
+            made.close()
+            raise TillerError(
+                "MuJoCo cannot draw here. Without a display, install EGL or OSMesa (on Debian, libegl1 or libosmesa6),"
+                " and leave MUJOCO_GL unset or set it to egl or osmesa."
+            )
+    return made
+
+
+def _choose_opengl() -> None:
+    """Without a display, steer MuJoCo away from its default backend, which needs one."""
+    if sys.platform == "linux" and not any(map(os.environ.get, ("MUJOCO_GL", "DISPLAY", "WAYLAND_DISPLAY"))):
+        os.environ["MUJOCO_GL"] = next(filter(_can_draw, ("egl", "osmesa")), "off")
+
+
+@functools.cache
+def _can_draw(backend: str) -> bool:
+    # In a process of its own, since a backend that does not work can abort the process that tries it.
+    command, variables = [sys.executable, "-P", "-c", _DRAW_ONCE], os.environ | {"MUJOCO_GL": backend}
+    try:
+        return subprocess.run(command, env=variables, capture_output=True, timeout=120).returncode == 0
+    except subprocess.TimeoutExpired:
+        return False
+
+
+def _make_from_id(env: str, arguments: Mapping[str, Any]) -> gym.Env[Any, Any]:
     if not isinstance(env, str):
         raise TillerError("Give an environment's id or a function that makes one, since several copies are needed.")
     if env.count(":") > 1:
         raise TillerError(f"'{env}' is not an environment's id, which is Id or module:Id.")
     try:
-        if env.startswith(_DEEPMIND_CONTROL):
+        if env.startswith(DEEPMIND_CONTROL):
             importlib.import_module("dm_control")
+            _choose_opengl()
             importlib.import_module("shimmy")  # It registers the ids.
         return gym.make(env, disable_env_checker=True, **arguments)
-    except (gym.error.Error, ImportError) as error:
+    except (gym.error.Error, ImportError, TypeError) as error:
         if isinstance(error, gym.error.DependencyNotInstalled | ImportError) and env_family(env) == "mujoco":
-            extra = "dmc" if env.startswith(_DEEPMIND_CONTROL) else "mujoco"
+            extra = "dmc" if env.startswith(DEEPMIND_CONTROL) else "mujoco"
             raise TillerError(
                 f"{env} needs an extra ({error}). In Tiller's folder, run: pip install '.[{extra}]'"
             ) from None
@@ -46,7 +85,7 @@ def env_family(env: EnvSource) -> str | None:
     if not isinstance(env, str):
         return None
     entry_point = str(getattr(gym.registry.get(env), "entry_point", ""))
-    if env.startswith(_DEEPMIND_CONTROL) or entry_point.startswith("gymnasium.envs.mujoco"):
+    if env.startswith(DEEPMIND_CONTROL) or entry_point.startswith("gymnasium.envs.mujoco"):
         return "mujoco"
     return "classic-control" if entry_point.startswith("gymnasium.envs.classic_control") else None
 

@@ -1,5 +1,7 @@
 """Changes to an environment that a run records, so that evaluation repeats them."""
 
+import copy
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, SupportsFloat
 
@@ -9,7 +11,7 @@ import optree
 import torch
 
 from tiller.core import Count, TillerError, settings
-from tiller.envs.making import EnvSource, env_name, make_env
+from tiller.envs.making import DEEPMIND_CONTROL, EnvSource, env_name, make_env
 
 
 @settings
@@ -17,7 +19,7 @@ class EnvOptions:
     """How the environment is presented to the agent. Budgets and limits count the agent's steps."""
 
     frame_skip: Count = 1
-    """Repeat each action this many times, and sum the rewards."""
+    """Repeat each action this many times, and sum the rewards. A discrete action stops once it is illegal."""
     frame_stack: Count = 1
     """Show this many of the latest observations: images along their channels, and others along a new first axis."""
     pixels: Count | None = None
@@ -41,13 +43,20 @@ class _Optioned:
         return env_name(self.source)
 
     def __call__(self) -> gym.Env[Any, Any]:
-        options = self.options
-        env = make_env(self.source, **({"render_mode": "rgb_array"} if options.pixels else {}))
+        options, arguments = self.options, dict[str, Any]()
+        if options.pixels:
+            arguments["render_mode"] = "rgb_array"
+            if self.name.startswith(DEEPMIND_CONTROL):  # Its default camera does not follow the body.
+                side = min(options.pixels, 480)  # The height of MuJoCo's off-screen buffer.
+                arguments["render_kwargs"] = {"camera_id": 0, "height": side, "width": side}
+        env = make_env(self.source, **arguments)
         if options.frame_skip > 1:
             env = _FrameSkip(env, options.frame_skip)
         if options.pixels:
             env = _Pixels(env, options.pixels)
         if options.frame_stack > 1:
+            # Copied, since an environment may write every observation into one buffer.
+            env = gym.wrappers.TransformObservation(env, copy.deepcopy, env.observation_space)
             env = _images_along_channels(gym.wrappers.FrameStackObservation(env, options.frame_stack))
         if options.max_episode_steps:
             env = gym.wrappers.TimeLimit(env, options.max_episode_steps)
@@ -64,20 +73,41 @@ class _FrameSkip(gym.Wrapper[Any, Any, Any, Any]):
         for _ in range(self._repeats):
             observation, reward, terminated, truncated, info = self.env.step(action)
             total += float(reward)
-            if terminated or truncated:
+            if terminated or truncated or not self._is_legal(action, _with_mask(info, observation)):
                 break
         return observation, total, terminated, truncated, info
 
+    def _is_legal(self, action: Any, info: Mapping[str, Any]) -> bool:
+        if "action_mask" not in info or not isinstance(self.action_space, gym.spaces.Discrete):
+            return True
+        return bool(info["action_mask"][action - self.action_space.start])
 
-class _Pixels(gym.ObservationWrapper[Any, Any, Any]):
+
+def _with_mask(info: dict[str, Any], observation: Any) -> dict[str, Any]:
+    """`info`, with the observation's mask of legal actions if it has one."""
+    in_observation = isinstance(observation, Mapping) and "action_mask" in observation
+    return info | {"action_mask": observation["action_mask"]} if in_observation else info
+
+
+class _Pixels(gym.Wrapper[Any, Any, Any, Any]):
     def __init__(self, env: gym.Env[Any, Any], size: int) -> None:
         super().__init__(env)
-        if env.render_mode != "rgb_array":
-            raise TillerError("Pixel observations need an environment made with render_mode='rgb_array'.")
+        if env.render_mode != "rgb_array" or "rgb_array" not in env.metadata.get("render_modes", ()):
+            raise TillerError(
+                "Pixel observations need an environment that has, and is made with, render_mode='rgb_array'."
+            )
         self._size = size
         self.observation_space = gym.spaces.Box(0, 255, (size, size, 3), np.uint8)
 
-    def observation(self, observation: Any) -> Any:
+    def reset(self, **arguments: Any) -> tuple[Any, dict[str, Any]]:
+        state, info = self.env.reset(**arguments)
+        return self._picture(), _with_mask(info, state)
+
+    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
+        state, reward, terminated, truncated, info = self.env.step(action)
+        return self._picture(), reward, terminated, truncated, _with_mask(info, state)
+
+    def _picture(self) -> Any:
         try:
             frame = torch.from_numpy(np.array(self.env.render())).permute(2, 0, 1)
         except gym.error.DependencyNotInstalled as error:
@@ -88,7 +118,9 @@ class _Pixels(gym.ObservationWrapper[Any, Any, Any]):
 
 def _images_along_channels(env: gym.Env[Any, Any]) -> gym.Env[Any, Any]:
     def merge(stack: Any) -> Any:
-        return np.concatenate(stack, -1) if stack.dtype == np.uint8 and stack.ndim == 4 else stack
+        if stack.dtype != np.uint8 or stack.ndim not in (3, 4):
+            return stack
+        return np.concatenate(stack if stack.ndim == 4 else stack[..., None], -1)  # Grey frames have no channel axis.
 
     def merge_space(space: Any) -> Any:
         if isinstance(space, gym.spaces.Dict):
