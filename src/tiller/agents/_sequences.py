@@ -42,7 +42,7 @@ class SequenceSettings:
     target_mode: Literal["falling", "constant"] = "falling"
     """Whether the return asked for falls by each reward received."""
 
-    stored_settings: ClassVar = ("return_scale",)
+    stored_settings: ClassVar[tuple[str, ...]] = ("return_scale",)
     paper: ClassVar[Mapping[str, Any]] = {
         "acting_context": 5,
         "learning_rate": 1e-4,

@@ -40,6 +40,7 @@ class ODTConfig(SequenceSettings):
         )
     )
 
+    stored_settings: ClassVar = (*SequenceSettings.stored_settings, "temperature")
     presets: ClassVar[Presets] = {
         "classic-control": {
             "width": 64,

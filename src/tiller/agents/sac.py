@@ -59,6 +59,7 @@ class SACConfig:
     """Whether future entropy counts towards the critics' values."""
     replay: Replay = field(default_factory=Replay)
 
+    stored_settings: ClassVar = ("temperature",)
     presets: ClassVar[Presets] = {
         "classic-control": {"hidden": (64, 64), "learning_rate": 1e-3, "tau": 0.01, "temperature": 0.3},
         "mujoco": {

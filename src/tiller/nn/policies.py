@@ -1,5 +1,6 @@
 """Policies made of scalers, an encoder and an MLP. They differ in what the MLP's outputs mean."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -21,7 +22,11 @@ from tiller.nn.scalers import ActionScaler, ObservationScaler
 
 def legal_categorical(logits: Tensor, action_mask: Tensor | None = None) -> Categorical:
     """The softmax of `logits` (..., n) over the legal actions."""
-    return Categorical(logits=ops.masked_log_softmax(logits, action_mask), validate_args=False)
+    log_probs = ops.masked_log_softmax(logits, action_mask)
+    if action_mask is not None:
+        # The entropy's gradient multiplies these by its weight, and the lowest finite number would overflow to NaN.
+        log_probs = log_probs.clamp(min=-math.sqrt(torch.finfo(log_probs.dtype).max))
+    return Categorical(logits=log_probs, validate_args=False)
 
 
 def discrete_choice(logits: Tensor, spec: Spec, action_mask: Tensor | None) -> Distribution:
@@ -39,9 +44,12 @@ def tanh_normal(outputs: Tensor) -> TanhNormal:
     return TanhNormal(location, (3.5 * free.tanh() - 1.5).exp())
 
 
-def require_legal_action(step: Step) -> None:
+def require_legal_action(step: Step, spec: Spec | None = None) -> None:
     """Refuse to act where the mask allows nothing. Training tolerates such rows, since padding has them."""
-    if step.action_mask is not None and not torch.compiler.is_compiling() and not step.action_mask.any(-1).all():
+    if step.action_mask is None or torch.compiler.is_compiling():
+        return
+    legal = _side_by_side(step.action_mask, spec.sizes) if isinstance(spec, MultiDiscrete) else step.action_mask
+    if not legal.any(-1).all():
         raise TillerError("The action mask allows no action, so there is nothing to choose.")
 
 
@@ -111,7 +119,7 @@ class MLPPolicy(_Layers):
 
     def act(self, step: Step, state: Tree, *, explore: bool = False) -> Decision:
         """The decision's extras are the scaled action before clipping."""
-        require_legal_action(step)
+        require_legal_action(step, self.specs.action)
         features, state = self.remember(self.encoder(self.scale_observation(step.observation)), state)
         choice = self.choice(features, step.action_mask)
         action = choice.sample() if explore else choice.mode

@@ -20,7 +20,7 @@ class RandomPolicy(nn.Module):
         return {}
 
     def act(self, step: Step, state: Tree, *, explore: bool = False) -> Decision:
-        require_legal_action(step)
+        require_legal_action(step, self.specs.action)
         spec, blank = self.specs.action, step.reward.new_zeros(len(step.reward), flat_size(self.specs.action))
         action = (
             blank.uniform_(-1, 1) if isinstance(spec, Box) else discrete_choice(blank, spec, step.action_mask).sample()
