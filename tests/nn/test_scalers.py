@@ -91,3 +91,23 @@ def test_rewards_scaled_from_the_logs(method, rewards, returns, expected):
 def test_bad_arguments_are_refused(call, message):
     with pytest.raises(TillerError, match=message):
         call()
+
+
+def test_a_running_scaler_pools_batches_of_any_size():
+    scale = nn.RunningScaler((2,))
+    assert scale(torch.tensor([3.0, 8.0])).tolist() == [3, 8]
+    for values in ([2.0], [], [4.0, 4.0, 4.0, 5.0], [5.0, 7.0, 9.0]):  # Mean 5, deviation 2.
+        scale.update(torch.tensor([[value, 7.0] for value in values]).view(-1, 2))
+    assert scale(torch.tensor([9.0, 8.0])).tolist() == pytest.approx([2, 1])
+    assert scale.inverse(torch.tensor([2.0, 1.0])).tolist() == pytest.approx([9, 8])
+
+
+def test_a_running_scaler_learns_only_when_told_and_in_training_mode():
+    spec = {"speed": Box(()), "gear": Discrete(2)}
+    scale, loaded = (nn.ObservationScaler(spec, method="running") for _ in range(2))
+    scale.update({"speed": torch.tensor([90.0, 110.0]), "gear": torch.tensor([0, 1])})
+    shown = {"speed": torch.tensor([110.0, 1e6]), "gear": torch.tensor([0, 1])}
+    assert [scale(shown)["speed"].tolist() for _ in range(2)] == [[1, 10]] * 2
+    loaded.load_state_dict(scale.state_dict())
+    loaded.eval().update(shown)
+    assert loaded(shown)["speed"].tolist() == [1, 10]

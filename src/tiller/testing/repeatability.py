@@ -105,7 +105,8 @@ def _check_restored_agent(trial: Trial, watched: _Build) -> None:
                 agent.update(copy.deepcopy(batch))
 
     # A fresh agent with budget to spare, since a finished one's learning rate may have decayed to nothing.
-    setup = dataclasses.replace(watched.setup, updates=4 * _UPDATES_EACH_SIDE)
+    spare = 4 * _UPDATES_EACH_SIDE
+    setup = dataclasses.replace(watched.setup, updates=spare, env_steps=spare * watched.setup.env_steps)
     seed_everything(trial.seed)
     original = trial.config.build(setup)
     learn(original, trial.seed)
