@@ -6,7 +6,8 @@ import pytest
 
 import tiller
 
-PAGE = (Path(__file__).parents[1] / "docs" / "building-blocks.md").read_text(encoding="utf-8")
+DOCS = Path(__file__).parents[1] / "docs"
+PAGE = (DOCS / "building-blocks.md").read_text(encoding="utf-8")
 NAMES = set(re.findall(r"`(\w+(?:\.\w+)+)`", PAGE))
 
 
@@ -21,7 +22,13 @@ def test_every_name_in_the_table_is_public():
             assert hasattr(getattr(tiller, package), member), name
 
 
-@pytest.mark.parametrize("package", ["ops", "nn", "optim", "core", "data"])
+@pytest.mark.parametrize("package", ["ops", "nn", "optim", "core", "data", "envs"])
 def test_every_public_name_is_in_the_table(package):
     missing = {f"{package}.{name}" for name in getattr(tiller, package).__all__} - NAMES
     assert not missing, f"Give these a row in docs/building-blocks.md: {sorted(missing)}"
+
+
+@pytest.mark.parametrize("name", tiller.agents.CONFIGS)
+def test_every_agent_has_a_row_that_lists_its_presets(name):
+    (row,) = re.findall(rf"^\| `{name}` \|(.*)", (DOCS / "agents.md").read_text(encoding="utf-8"), re.MULTILINE)
+    assert set(re.findall(r"`(.+?)`", row)) == set(getattr(tiller.agents.CONFIGS[name], "presets", ()))
