@@ -18,6 +18,7 @@ from tiller.core import (
     TillerError,
     Transitions,
     TransitionSampling,
+    Tree,
     Windows,
     WindowSampling,
     to_numpy,
@@ -194,7 +195,7 @@ class ReplaySampler:
 
 def _join(fresh: Batch, logged: Batch) -> Batch:
     """Both batches as one. A mask or weight that only one of them has is all ones for the other."""
-    joined = {}
+    joined: dict[str, Tree] = {}
     for field in dataclasses.fields(fresh):
         ours, theirs = getattr(fresh, field.name), getattr(logged, field.name)
         if ours is None and theirs is not None:
