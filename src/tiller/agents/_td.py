@@ -10,15 +10,10 @@ from tiller.core import Setup, Transitions, Tree, Update, detach
 from tiller.nn.linear import Subset
 
 
-def td_loss(values: Tensor, target: Tensor, batch: Transitions, *, huber: bool = False) -> tuple[Tensor, Tensor]:
+def td_loss(values: Tensor, target: Tensor, batch: Transitions) -> tuple[Tensor, Tensor]:
     """The weighted loss of `values` (members, B) against `target` (B,), summed over members, and each row's error."""
     errors = values - target
-    losses = (
-        torch.nn.functional.smooth_l1_loss(errors, torch.zeros_like(errors), reduction="none")
-        if huber
-        else errors.square()
-    )
-    losses = losses if batch.weight is None else losses * batch.weight
+    losses = errors.square() if batch.weight is None else errors.square() * batch.weight
     return losses.mean(-1).sum(), errors.detach().abs().mean(0)
 
 
@@ -122,7 +117,10 @@ class QLearner:
         self.parts = optim.Bundle(policy=policy, target=self.target, optimizer=self.optimizer)
 
     def learn(self, batch: Transitions, penalty: Callable[[Tensor, Tensor], Tensor] | None = None) -> Update:
-        """One step down the Huber TD loss, plus any `penalty(values, action)`."""
+        """One step down the squared TD error, plus any `penalty(values, action)`.
+
+        A Huber loss would all but ignore rare terminations, and let the values drift above any possible return.
+        """
         with torch.no_grad():
             reached = self.policy.scale_observation(batch.next_observation)
             next_values = self.target(reached)
@@ -131,7 +129,7 @@ class QLearner:
             self.policy(self.policy.scale_observation(batch.observation)),
             self.policy.scale_action(batch.action),
         )
-        loss, errors = td_loss(nn.at_action(values, action)[None], target, batch, huber=True)
+        loss, errors = td_loss(nn.at_action(values, action)[None], target, batch)
         losses = {"critic_loss": loss} | ({"penalty": penalty(values, action)} if penalty else {})
         optim.minimize(torch.stack(list(losses.values())).sum(), self.optimizer, max_grad_norm=10)
         self.update_target()

@@ -57,7 +57,7 @@ class DQNConfig:
             "hidden": (128, 128),
             "learning_rate": 1e-3,
             "n_step": 5,
-            "tau": 0.02,
+            "tau": 0.01,
             "replay": {"envs": 4, "updates_per_step": 0.5},
         }
     }

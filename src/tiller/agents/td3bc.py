@@ -41,7 +41,7 @@ class TD3BCConfig:
     """Adam's rate, for the policy and the critics."""
     gamma: Share = 0.99
     """The discount for each step."""
-    n_step: Count = 1
+    n_step: Count = 3
     """Steps of real reward before a target bootstraps."""
     tau: PositiveShare = 0.005
     """How far the target networks move in each policy update."""
@@ -62,7 +62,13 @@ class TD3BCConfig:
     replay: Replay = field(default_factory=Replay)
 
     presets: ClassVar[Presets] = {
-        "classic-control": {"hidden": (64, 64), "learning_rate": 1e-3, "tau": 0.02, "policy_penalty": 0.01},
+        "classic-control": {
+            "hidden": (64, 64),
+            "learning_rate": 1e-3,
+            "tau": 0.02,
+            "n_step": 1,
+            "policy_penalty": 0.01,
+        },
         "paper": {"policy_penalty": 0.4, "n_step": 1},
     }
 
