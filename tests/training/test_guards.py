@@ -57,3 +57,26 @@ def test_a_column_with_a_large_offset_keeps_its_scale(tmp_path):
 def test_a_run_records_the_order_of_its_columns(tmp_path):
     (tmp_path / "log.csv").write_text("obs_temp,obs_load,action,reward,terminal\n1,2,0.5,1,1\n")
     assert train(tmp_path, data=tmp_path / "log.csv").config["columns"]["observation"] == ["obs_temp", "obs_load"]
+
+
+def test_a_mask_inside_the_observation_holds_in_an_actor_and_in_a_log():
+    specs = Specs(observation={"x": Box((1,)), "action_mask": Box((3,))}, action=Discrete(3))
+    actor = tiller.Actor(MLPPolicy(Setup(specs=specs), (4,)), explore=True)
+    assert {int(actor({"x": [0.0], "action_mask": [0, 1, 0]})) for _ in range(20)} == {1}
+    now, then = ({"x": [[0.0]], "action_mask": [mask]} for mask in ([0, 1, 0], [1, 0, 0]))
+    data = from_steps(now, [1], [0], [0], [1], next_observations=then)
+    assert data.action_masks.tolist() == [[False, True, False], [True, False, False]]
+
+
+@pytest.mark.parametrize(("preset", "envs"), [(None, 4), ("none", 1)])
+def test_naming_one_replay_setting_keeps_the_agents_others(tmp_path, preset, envs):
+    config = tiller.agents.DQNConfig(hidden=(4,), replay=tiller.core.Replay(warmup_steps=2))
+    run = tiller.train(config, env="CartPole-v1", env_steps=8, out=tmp_path, preset=preset, eval_episodes=0)
+    replay = run.config["settings"]["replay"]
+    assert (replay["warmup_steps"], replay["envs"], replay["updates_per_step"]) == (2, envs, 0.5)
+
+
+def test_init_keeps_the_earlier_runs_environment_options(tmp_path):
+    options = {"agent": tiller.agents.PPOConfig(envs=1), "env": "CartPole-v1", "env_steps": 4, "eval_episodes": 0}
+    first = tiller.train(**options, out=tmp_path / "a", env_options=tiller.EnvOptions(frame_skip=3))
+    assert tiller.train(**options, out=tmp_path / "b", init=first).config["env_options"]["frame_skip"] == 3

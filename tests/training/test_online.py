@@ -79,7 +79,7 @@ def test_the_budget_is_met_exactly_and_with_legal_actions(train, config, budget)
     ],
 )
 def test_pacing(train, replay, updates):
-    run = train(agents.DQNConfig(**TINY, replay=Replay(**replay)), env=Walk, env_steps=8)
+    run = train(agents.DQNConfig(**TINY, replay=Replay(**{"updates_per_step": 1} | replay)), env=Walk, env_steps=8)
     assert [row["updates"] for row in run.metrics] == updates
 
 
@@ -93,7 +93,7 @@ def test_only_an_untrained_policy_warms_up_at_random(train, log, monkeypatch, up
 
 @pytest.mark.parametrize("config", [agents.CQLConfig(**TINY), agents.ODTConfig(**SMALL_TRANSFORMER)])
 def test_fine_tuning_spends_both_budgets(train, log, config):
-    config = dataclasses.replace(config, replay=Replay(warmup_steps=0, envs=2))
+    config = dataclasses.replace(config, replay=Replay(warmup_steps=0, envs=2, updates_per_step=1, update_every=1))
     run = train(config, data=log, updates=3, env=Walk, env_steps=7)
     assert [(row["updates"], row["env_steps"]) for row in run.metrics] == [
         *[(1, 0), (2, 0), (3, 0)],
@@ -119,7 +119,9 @@ def test_eval_repeats_the_runs_options(train):
 
 
 def test_init_inherits_settings_and_weights_and_restarts_schedules(train):
-    earlier = train(agents.DQNConfig(**TINY, gamma=0.5, replay=Replay(warmup_steps=0)), env=Walk, env_steps=6)
+    earlier = train(
+        agents.DQNConfig(**TINY, gamma=0.5, replay=Replay(warmup_steps=0, updates_per_step=1)), env=Walk, env_steps=6
+    )
     later = train(agents.DQNConfig(learning_rate=1e-12), env=Walk, env_steps=2, init=earlier, seed=1)
     assert later.config["settings"] == earlier.config["settings"] | {"learning_rate": 1e-12}
     torch.testing.assert_close(tiller.load_policy(later).state_dict(), tiller.load_policy(earlier).state_dict())

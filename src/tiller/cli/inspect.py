@@ -12,7 +12,7 @@ class Arguments:
     """Show what a log holds, and every guess made in reading it."""
 
     path: tyro.conf.Positional[Path]
-    """A CSV, D4RL or d3rlpy 1.x file."""
+    """A CSV, D4RL or d3rlpy 1.x file, or a Minari folder."""
     json: bool = False
     """Print one JSON object."""
     columns: Columns = field(default_factory=Columns)

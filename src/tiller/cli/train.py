@@ -20,7 +20,7 @@ _USAGE = f"tiller train AGENT [OPTIONS], where AGENT is {', '.join(CONFIGS)}, or
 @dataclasses.dataclass(kw_only=True)
 class Arguments:
     data: Path | None = None
-    """The logs: a CSV, D4RL or d3rlpy 1.x file."""
+    """The logs: a CSV, D4RL or d3rlpy 1.x file, or a Minari folder."""
     env: str | None = None
     """A Gymnasium id, to learn in, or only for its spaces and evaluation. module:Id imports the module first."""
     updates: int | None = None

@@ -53,10 +53,18 @@ def preset(config_type: type[T], name: str, **changes: Any) -> T:
 
 
 def fill_defaults(config: T, defaults: Mapping[str, Any]) -> T:
-    """`config`, with `defaults` for the settings that its maker did not name."""
-    values = {field.name: getattr(config, field.name) for field in dataclasses.fields(config)}  # type: ignore[arg-type]
-    given = getattr(config, "_given", values)
-    return type(config)(**values | {name: value for name, value in defaults.items() if name not in given})
+    """`config`, with `defaults` for the settings that its maker did not name, within nested settings too."""
+    if not hasattr(config, "_given"):
+        return config
+    values = {}
+    for field in dataclasses.fields(config):  # type: ignore[arg-type]
+        name, value = field.name, getattr(config, field.name)
+        if name not in config._given:
+            value = defaults.get(name, value)
+        elif hasattr(value, "_given") and callable(field.default_factory):
+            value = fill_defaults(value, defaults.get(name) or dataclasses.asdict(field.default_factory()))
+        values[name] = value
+    return type(config)(**values)
 
 
 def require_known(name: str, known: Iterable[str], what: str) -> None:

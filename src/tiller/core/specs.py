@@ -106,6 +106,11 @@ def spec_leaves(spec: Spec) -> dict[str, Leaf]:
     }
 
 
+def describe_spec(spec: Spec) -> str:
+    """A spec in words, leaving out bounds and dtypes."""
+    return ", ".join(f"{path}: {leaf}" if path else str(leaf) for path, leaf in spec_leaves(spec).items())
+
+
 def lookup(tree: Any, path: str) -> Any:
     """The part of a spec, or of any string-keyed tree, at a dotted path such as "arm.angle"."""
     if not path:

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TypeAlias
 
 from tiller.core.errors import TillerError
+from tiller.core.specs import describe_spec
 from tiller.data.columns import Columns
 from tiller.data.dataset import Dataset
 
@@ -70,7 +71,7 @@ def inspect(data: DataSource, *, columns: Columns | None = None) -> Inspection:
         mean_return=float(data.returns.mean()),
         min_return=float(data.returns.min()),
         max_return=float(data.returns.max()),
-        observation=str(data.specs.observation),
+        observation=describe_spec(data.specs.observation),
         action=str(data.specs.action),
         columns=dict(data.columns),
         warnings=data.warnings,

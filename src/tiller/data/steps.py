@@ -39,6 +39,8 @@ def from_steps(
     observations, next_observations = _as_arrays(observations), _as_arrays(next_observations)
     actions, rewards = _as_arrays(actions), _as_arrays(rewards)
     columns = named_columns("observations", observations) | {"actions": actions, "rewards": rewards}
+    masks_observed = action_masks is None and isinstance(observations, Mapping) and "action_mask" in observations
+    action_masks = observations["action_mask"] if masks_observed else action_masks
     optional = {"terminated": terminated, "truncated": truncated, "action_masks": action_masks}
     columns |= {name: _as_arrays(column) for name, column in optional.items() if column is not None}
     if next_observations is not None:
@@ -68,6 +70,7 @@ def from_steps(
             lambda now, then: np.insert(now, ends + 1, then[ends], 0), observations, next_observations
         )
         masks = None if masks is None else np.insert(masks, ends + 1, True, 0)
+        masks = observations["action_mask"] if masks_observed else masks
     elif unknown := int((~ended[ends]).sum()):
         notes.append(
             f"{unknown:,} truncated episodes lack their final observation. Their last steps serve cloning and"

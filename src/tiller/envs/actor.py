@@ -25,9 +25,14 @@ class Actor:
         self._state = self._policy.initial_state(1)
 
     def __call__(self, observation: Tree, reward: float = 0.0, *, action_mask: npt.ArrayLike | None = None) -> Any:
-        """The action for one observation. `reward` is the one that came with it."""
+        """The action for one observation. `reward` is the one that came with it.
+
+        Legal actions come from `action_mask`, or else from that key of a dict observation.
+        """
         if not math.isfinite(reward):
             raise TillerError(f"The reward is {reward}, so no action was chosen.")
+        if action_mask is None and isinstance(observation, Mapping) and "action_mask" in observation:
+            action_mask = np.atleast_2d(observation["action_mask"])[-1]  # Stacked frames end with the newest.
         step = Step(
             observation=self._batch_of_one(observation, self._policy.specs.observation, "observation"),
             reward=torch.tensor([float(reward)], device=self._device),

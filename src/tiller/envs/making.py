@@ -13,7 +13,7 @@ import gymnasium as gym
 
 from tiller.core.errors import TillerError
 from tiller.core.once import warn_once
-from tiller.core.specs import Box, Discrete, MultiDiscrete, Spec, Specs, spec_leaves
+from tiller.core.specs import Box, Discrete, MultiDiscrete, Spec, Specs, describe_spec
 
 DEEPMIND_CONTROL = "dm_control/"
 _DRAW_ONCE = "import mujoco; mujoco.Renderer(mujoco.MjModel.from_xml_string('<mujoco/>'), 8, 8).render()"
@@ -119,7 +119,7 @@ def require_fit(specs: Specs, env: EnvSource) -> Specs:
     """The environment's specs, after checking that a policy with `specs` can act in it."""
     offered = specs_from_env(env)
     for part in ("observation", "action"):
-        ours, theirs = (_describe(getattr(each, part)) for each in (specs, offered))
+        ours, theirs = (describe_spec(getattr(each, part)) for each in (specs, offered))
         narrower = isinstance(specs.action, Discrete) and isinstance(offered.action, Discrete) and part == "action"
         if narrower and _values(specs.action) <= _values(offered.action):
             continue
@@ -141,9 +141,3 @@ def _check_bounds(ours: Box, theirs: Box, name: str) -> None:
 
 def _values(spec: Any) -> set[int]:
     return set(range(spec.start, spec.start + spec.n))
-
-
-def _describe(spec: Spec) -> str:
-    if isinstance(spec, Mapping):
-        return ", ".join(f"{path}: {leaf}" for path, leaf in spec_leaves(spec).items())
-    return str(spec)

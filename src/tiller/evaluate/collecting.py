@@ -22,13 +22,12 @@ from tiller.core import (
 )
 from tiller.core.specs import spec_leaves
 from tiller.data.minari import Episode, write_minari
-from tiller.envs import Collector, make_vector_env, specs_from_env, with_options
+from tiller.envs import Collector, make_vector_env, specs_from_env
 from tiller.envs.episodes import MAX_EPISODE_STEPS, acting
 from tiller.envs.making import EnvSource, make_env, require_fit
-from tiller.envs.options import EnvOptions
-from tiller.evaluate.scoring import _stored_env
+from tiller.evaluate.subjects import policy_and_env, require_env
 from tiller.nn import RandomPolicy
-from tiller.training import Run, load_policy
+from tiller.training import Run
 from tiller.training.hardware import use_threads
 from tiller.training.run import RunSource
 
@@ -69,18 +68,14 @@ def collect(
         raise TillerError(f"The number of episodes must be at least 1, got {episodes}.")
     if seed < 0:
         raise TillerError(f"The seed must not be negative, got {seed}.")
-    policy: Policy | None = None
-    options, author = None, "random"
-    if hasattr(run, "act"):
-        policy, author = run, type(run).__name__  # type: ignore[assignment]
-    elif run != "random":
-        folder = Run(run)
-        env, author = env or _stored_env(folder), folder.config["agent"]
-        options = EnvOptions(**folder.config["env_options"])
-        policy = load_policy(folder, agent=agent, encoder=encoder)
-    if env is None:
-        raise TillerError("There is no environment on record to collect in. Name one with --env.")
-    world, returns, steps = with_options(env, options), list[float](), 0
+    policy: Policy
+    if run == "random":
+        world = require_env(env)
+        policy = RandomPolicy(specs_from_env(world))
+    else:
+        policy, world = policy_and_env(run, env, agent, encoder)
+    author = "random" if run == "random" else type(run).__name__ if hasattr(run, "act") else Run(run).config["agent"]
+    returns, steps = list[float](), 0
 
     def counted(played: Iterator[Episode]) -> Iterator[Episode]:
         nonlocal steps
@@ -91,7 +86,6 @@ def collect(
 
     with preserve_rng(), use_threads(1):
         seed_everything(seed)
-        policy = RandomPolicy(specs_from_env(world)) if policy is None else policy
         specs, metadata = require_fit(policy.specs, world), {"algorithm_name": author} | _env_spec(world)
         with contextlib.closing(_play(policy, world, episodes, seed, explore)) as played:
             write_minari(Path(to), specs, counted(played), metadata)

@@ -67,8 +67,8 @@ class OffPolicy:
         earning = max(self.done - replay.warmup_steps, 0)
         earning -= earning % replay.update_every if self.done < self.budget else 0
         earned = math.floor(earning * replay.updates_per_step + 1e-9)
-        due, self.updates = earned - self.updates, earned
-        if due and self.sampler.ready:
+        if (due := earned - self.updates) and self.sampler.ready:
+            self.updates = earned
             _set_training(self.collector.policy, True)
             self.sampler.importance = replay.importance + (1 - replay.importance) * self.done / self.budget
             for _ in range(due):
@@ -102,6 +102,8 @@ class OnPolicy:
 
         def stacked(name: str) -> torch.Tensor:
             columns = [getattr(step, name) for step in steps]
+            if isinstance(columns[-1], np.ndarray):  # Before an environment's first mask, everything was legal.
+                columns = [np.ones_like(columns[-1]) if column is None else column for column in columns]
             return map_tree(lambda *parts: torch.stack(list(map(torch.as_tensor, parts)), 1), *columns)
 
         same_names = ("observation", "action", "next_observation", "terminated", "truncated", "extras", "action_mask")

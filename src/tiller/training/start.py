@@ -101,7 +101,9 @@ def train(
     require_unused(path)
     place = resolve_device(device)
     preset, defaults = default_settings(type(agent), preset, env if env_steps else None, init)
-    config = fill_defaults(agent, defaults) if defaults else agent
+    config = fill_defaults(agent, defaults)
+    if init is not None and env_options in (None, EnvOptions()):
+        env_options = EnvOptions(**Run(init).config["env_options"])
     world = None if env is None else with_options(env, env_options)
 
     with preserve_rng(), contextlib.ExitStack() as cleanup:
