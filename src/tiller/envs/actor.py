@@ -9,6 +9,7 @@ import numpy.typing as npt
 import torch
 
 from tiller.core import Box, Discrete, Policy, Spec, Step, TillerError, Tree, execution_mode, lookup, to_numpy, to_torch
+from tiller.core.trees import map_tree
 from tiller.envs.episodes import policy_device
 
 
@@ -41,7 +42,7 @@ class Actor:
         with torch.inference_mode(), execution_mode("eval"):
             decision = self._policy.act(step, self._state, explore=self._explore)
         self._state = decision.state
-        return to_numpy(decision.action)[0]
+        return map_tree(lambda action: action[0], to_numpy(decision.action))
 
     def _batch_of_one(self, value: Tree, spec: Spec, name: str) -> Tree:
         if isinstance(spec, Mapping):
