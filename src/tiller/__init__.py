@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from tiller.data import Columns, Dataset, inspect, load_dataset
     from tiller.demonstration import demo
     from tiller.envs import Actor, EnvOptions
-    from tiller.evaluate import collect, eval
+    from tiller.evaluate import collect, eval, imagine
     from tiller.training import Run, load_policy, train
 
 _HOMES = {
@@ -22,6 +22,7 @@ _HOMES = {
     "collect": "evaluate",
     "demo": "demonstration",
     "eval": "evaluate",
+    "imagine": "evaluate",
     "inspect": "data",
     "load_dataset": "data",
     "load_policy": "training",
@@ -43,6 +44,7 @@ __all__ = [
     "demo",
     "envs",
     "eval",
+    "imagine",
     "inspect",
     "load_dataset",
     "load_policy",

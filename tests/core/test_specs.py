@@ -62,3 +62,19 @@ def test_a_batch_is_a_tree_that_keeps_its_type():
     step = Step(observation={"a": torch.tensor([1.0, 2])}, reward=torch.tensor([3.0, 4]))
     last = optree.tree_map(lambda leaf: leaf[-1], step, namespace=NAMESPACE)
     assert (type(last), last.observation["a"], last.reward, last.action_mask) == (Step, 2, 4, None)
+
+
+def test_names_and_labels_are_saved_but_do_not_set_specs_apart():
+    spec = {"tank": Box((2,), names=["level", "heat"]), "mode": Discrete(2, labels=("off", 30))}
+    back = spec_from_json(json.loads(json.dumps(spec_to_json(spec))))
+    assert (back["tank"].names, back["mode"].labels) == (("level", "heat"), ("off", 30))
+    assert back == {"tank": Box((2,)), "mode": Discrete(2)}
+    assert (str(back["tank"]), str(back["mode"])) == (str(Box((2,))), str(Discrete(2)))
+
+
+@pytest.mark.parametrize(
+    "make", [lambda: Box((2,), names=["a"]), lambda: Box((2,), names=["a", "a"]), lambda: Discrete(2, labels=("a",))]
+)
+def test_names_and_labels_must_be_one_each(make):
+    with pytest.raises(TillerError, match=r"names|labels"):
+        make()

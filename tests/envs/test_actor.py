@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 
@@ -49,3 +50,31 @@ def test_discrete_values_keep_their_start_and_obey_the_mask():
         actor(2, action_mask=[0, 0, 0])
     with pytest.raises(TillerError, match="discrete from 1 to 2"):
         actor(0)
+
+
+class Thermostat(Tally):
+    """Chooses its second action when the first reading is below the second."""
+
+    specs = Specs(observation=Box((2,), names=["Room", "target"]), action=Discrete(2, 5, ("cool", "heat")))
+
+    def act(self, step, state, *, explore=False):
+        return Decision(action=5 + (step.observation[:, 0] < step.observation[:, 1]), state=state)
+
+
+def test_named_readings_come_in_any_order_and_the_answer_is_a_label():
+    actor = Actor(Thermostat())
+    assert actor({"target": 21, "room": 18.5, "note": "ignored"}) == actor([18.5, 21]) == "heat"
+    assert actor({"Room": 25, "target": 21}) == actor(pd.Series({"target": 21, "Room": 25})) == "cool"
+
+
+@pytest.mark.parametrize(
+    ("policy", "readings", "message"),
+    [
+        (Thermostat, {"Room": 1}, "'target' is missing"),
+        (Thermostat, {"Room": None, "target": 1}, "'Room' must be one finite number"),
+        (Tally, {"Room": 1}, "did not learn from named columns"),
+    ],
+)
+def test_a_bad_reading_is_named(policy, readings, message):
+    with pytest.raises(TillerError, match=message):
+        Actor(policy())(readings)

@@ -12,9 +12,13 @@ __all__ = ["main"]
 _COMMANDS = {
     "demo": "train a Decision Transformer on a log that ships with Tiller",
     "inspect": "show what a log holds",
+    "convert": "rewrite a log as Minari, Parquet or a memory-mapped store",
     "train": "train an agent",
+    "resume": "carry on an interrupted run",
     "eval": "score a run in a simulator",
     "collect": "record a policy's episodes as a Minari dataset",
+    "report": "draw runs as one HTML page",
+    "imagine": "measure how well a world model predicts",
 }
 
 

@@ -1,7 +1,7 @@
 """Specs: the shape, type and range of observations, actions and rewards, as plain data."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
@@ -11,15 +11,21 @@ import torch
 
 from tiller.core.errors import TillerError
 
+Label: TypeAlias = str | int | float
+
 
 @dataclass(frozen=True, init=False, eq=False)
 class Box:
-    """An array of numbers of one `shape`, each within [`low`, `high`]. A single bound serves every element."""
+    """An array of numbers of one `shape`, each within [`low`, `high`]. A single bound serves every element.
+
+    `names`, if given, say what each element of a vector is. They play no part in comparing specs.
+    """
 
     shape: tuple[int, ...]
     low: npt.NDArray[np.float64]
     high: npt.NDArray[np.float64]
     dtype: str
+    names: tuple[str, ...]
 
     def __init__(
         self,
@@ -27,9 +33,13 @@ class Box:
         low: npt.ArrayLike = -math.inf,
         high: npt.ArrayLike = math.inf,
         dtype: npt.DTypeLike = "float32",
+        names: Sequence[str] = (),
     ) -> None:
         object.__setattr__(self, "shape", tuple(map(int, shape)))
         object.__setattr__(self, "dtype", np.dtype(dtype).name)
+        object.__setattr__(self, "names", tuple(names))
+        if names and (self.shape != (len(names),) or len(set(names)) != len(names)):
+            raise TillerError(f"A box of shape {self.shape} cannot have the names {self.names}: give one an element.")
         for name, given in (("low", low), ("high", high)):
             bound = np.array(given, dtype=np.float64)
             if bound.shape not in ((), self.shape):
@@ -39,7 +49,7 @@ class Box:
             raise TillerError(f"low must not exceed high, got {low!r} and {high!r}.")
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Box) and spec_to_json(self) == spec_to_json(other)
+        return isinstance(other, Box) and _box_to_json(self) == _box_to_json(other)
 
     def __str__(self) -> str:
         return f"continuous with shape {self.shape}"
@@ -52,14 +62,20 @@ class Box:
 
 @dataclass(frozen=True)
 class Discrete:
-    """One of the `n` integers from `start` upwards."""
+    """One of the `n` integers from `start` upwards.
+
+    `labels`, if given, are what a log called each of them, in order. They play no part in comparing specs.
+    """
 
     n: int
     start: int = 0
+    labels: tuple[Label, ...] = field(default=(), compare=False)
 
     def __post_init__(self) -> None:
         if self.n < 1:
             raise TillerError(f"A discrete spec needs at least one value, got n={self.n}.")
+        if self.labels and not len(set(self.labels)) == len(self.labels) == self.n:
+            raise TillerError(f"A discrete spec of {self.n} values needs as many different labels, got {self.labels}.")
 
     def __str__(self) -> str:
         return f"discrete from {self.start} to {self.start + self.n - 1}"
@@ -156,11 +172,12 @@ def spec_to_json(spec: Spec) -> dict[str, Any]:
     if isinstance(spec, Mapping):
         return {"type": "dict", "items": {key: spec_to_json(spec[key]) for key in sorted(spec)}}
     if isinstance(spec, Discrete):
-        return {"type": "discrete", "n": spec.n, "start": spec.start}
+        return {"type": "discrete", "n": spec.n, "start": spec.start} | (
+            {"labels": list(spec.labels)} if spec.labels else {}
+        )
     if isinstance(spec, MultiDiscrete):
         return {"type": "multi-discrete", "sizes": list(spec.sizes), "starts": list(spec.starts)}
-    low, high = _bound_to_json(spec.low), _bound_to_json(spec.high)
-    return {"type": "box", "shape": list(spec.shape), "low": low, "high": high, "dtype": spec.dtype}
+    return _box_to_json(spec) | ({"names": list(spec.names)} if spec.names else {})
 
 
 def spec_from_json(data: Mapping[str, Any]) -> Spec:
@@ -168,12 +185,17 @@ def spec_from_json(data: Mapping[str, Any]) -> Spec:
     if data["type"] == "dict":
         return {key: spec_from_json(item) for key, item in data["items"].items()}
     if data["type"] == "discrete":
-        return Discrete(data["n"], data["start"])
+        return Discrete(data["n"], data["start"], tuple(data.get("labels", ())))
     if data["type"] == "multi-discrete":
         return MultiDiscrete(tuple(data["sizes"]), tuple(data["starts"]))
     low, high = np.array(data["low"], dtype=float), np.array(data["high"], dtype=float)
     low, high = np.where(np.isnan(low), -np.inf, low), np.where(np.isnan(high), np.inf, high)
-    return Box(tuple(data["shape"]), low, high, data["dtype"])
+    return Box(tuple(data["shape"]), low, high, data["dtype"], data.get("names", ()))
+
+
+def _box_to_json(spec: Box) -> dict[str, Any]:
+    low, high = _bound_to_json(spec.low), _bound_to_json(spec.high)
+    return {"type": "box", "shape": list(spec.shape), "low": low, "high": high, "dtype": spec.dtype}
 
 
 def _bound_to_json(bound: npt.NDArray[np.float64]) -> Any:

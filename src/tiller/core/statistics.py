@@ -9,7 +9,7 @@ import numpy.typing as npt
 
 from tiller.core.errors import TillerError
 
-_CHUNK_ROWS = 16_384  # Sums run in float64, and a float64 copy of a whole log would be twice the log.
+_CHUNK_VALUES = 2**19  # Sums run in float64, and a float64 copy of a whole log would be twice the log.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,7 +33,8 @@ class Moments:
         if not len(rows):
             raise TillerError("There are no values to take statistics of.")
         mean = np.asarray(rows.mean(axis=0, dtype=np.float64))
-        squares = sum(np.square(rows[at : at + _CHUNK_ROWS] - mean).sum(0) for at in range(0, len(rows), _CHUNK_ROWS))
+        count = max(_CHUNK_VALUES // max(mean.size, 1), 1)
+        squares = sum(np.square(rows[at : at + count] - mean).sum(0) for at in range(0, len(rows), count))
         low, high = np.asarray(rows.min(axis=0), np.float64), np.asarray(rows.max(axis=0), np.float64)
         return cls(mean=mean, std=np.asarray(np.sqrt(squares / len(rows))), min=low, max=high)
 

@@ -28,6 +28,8 @@ class Actor:
     def __call__(self, observation: Tree, reward: float = 0.0, *, action_mask: npt.ArrayLike | None = None) -> Any:
         """The action for one observation. `reward` is the one that came with it.
 
+        A policy that learned from named columns also takes a dict of readings by those names, and passes over any
+        others in it. Where the log's actions were labels, the answer is a label.
         Legal actions come from `action_mask`, or else from that key of a dict observation.
         """
         if not math.isfinite(reward):
@@ -42,11 +44,16 @@ class Actor:
         with torch.inference_mode(), execution_mode("eval"):
             decision = self._policy.act(step, self._state, explore=self._explore)
         self._state = decision.state
-        return map_tree(lambda action: action[0], to_numpy(decision.action))
+        action, spec = map_tree(lambda batch: batch[0], to_numpy(decision.action)), self._policy.specs.action
+        return spec.labels[action - spec.start] if isinstance(spec, Discrete) and spec.labels else action
 
     def _batch_of_one(self, value: Tree, spec: Spec, name: str) -> Tree:
         if isinstance(spec, Mapping):
             return {key: self._batch_of_one(lookup(value, key), spec[key], f"{name} '{key}'") for key in spec}
+        if isinstance(spec, Box) and spec.names and hasattr(value, "keys"):  # A pandas row has keys too.
+            value = _in_order(dict(value), spec.names)
+        elif isinstance(value, Mapping):
+            raise TillerError(f"The {name} must be {spec}, not a dict: this policy did not learn from named columns.")
         array = np.asarray(value)
         if array.dtype.kind not in "biuf" or not np.isfinite(array).all():
             raise TillerError(f"The {name} must hold finite numbers, got {value}.")
@@ -58,3 +65,17 @@ class Actor:
         elif isinstance(spec, Box) and spec.is_image and array.dtype != np.uint8:
             raise TillerError(f"The {name} is an image, and must hold bytes (uint8), got {array.dtype}.")
         return to_torch(array[None], self._device)
+
+
+def _in_order(readings: Mapping[Any, Any], names: tuple[str, ...]) -> npt.NDArray[np.float64]:
+    """The readings with these names, which like a table's columns match in any letter case."""
+    folded = {str(key).strip().lower(): reading for key, reading in readings.items()}
+    values = []
+    for name in names:
+        if name.lower() not in folded:
+            raise TillerError(f"The reading '{name}' is missing. The policy needs: {', '.join(names)}.")
+        reading = np.asarray(readings.get(name, folded[name.lower()]))
+        if reading.size != 1 or reading.dtype.kind not in "biuf" or not np.isfinite(reading):
+            raise TillerError(f"The reading '{name}' must be one finite number, got {reading.tolist()!r}.")
+        values.append(float(reading.item()))
+    return np.array(values)
