@@ -15,7 +15,7 @@ from tiller.data import from_steps
 from tiller.envs import spec_from_space
 
 LOGS_ONLY, FRESH_ONLY = {"bc", "dt"}, {"ppo", "trpo"}
-DISCRETE = ["bc", "dt", "odt", "iql", "cql", "sac", "dqn", "ppo", "trpo"]
+DISCRETE = ["bc", "dt", "odt", "iql", "cql", "sac", "dqn", "ppo", "trpo", "dreamer"]
 CONTINUOUS = [name for name in CONFIGS if name != "dqn"]
 TORQUE, CHOICE = spaces.Box(-2, 2, (2,)), spaces.Discrete(3, start=5)
 SWITCHES = spaces.MultiDiscrete([2, 3], start=[1, 5])
@@ -29,7 +29,13 @@ SENSORS = spaces.Dict(
 
 def tiny(name, **changes):
     settings = {"batch_size": 8}
-    settings |= {"width": 8, "layers": 1, "heads": 1, "context": 2} if name in ("dt", "odt") else {"hidden": (8,)}
+    if name == "dreamer":
+        sizes = {"recurrent": 8, "latents": 2, "classes": 2, "width": 8, "channels": 2, "bins": 15}
+        settings |= {"model": tiller.nn.WorldModelShape(**sizes), "length": 3, "horizon": 2}
+    elif name in ("dt", "odt"):
+        settings |= {"width": 8, "layers": 1, "heads": 1, "context": 2}
+    else:
+        settings |= {"hidden": (8,)}
     if name in FRESH_ONLY:
         settings |= {"envs": 2, "length": 8, "epochs": 1}
     elif name not in LOGS_ONLY:
@@ -201,7 +207,8 @@ def test_training_goes_on_from_the_weights_of_an_earlier_run(name, tmp_path):
     world = (VECTOR, CHOICE if name == "dqn" else TORQUE)
     first, _ = train(name, tmp_path / "first", *world)
     # Rates too small to move a weight. A fresh start, with another seed, would be far away.
-    still = {"learning_rate": 1e-12} | {"cql": {"policy_rate": 1e-12}, "trpo": {"max_kl": 1e-20}}.get(name, {})
+    others = {"cql": {"policy_rate": 1e-12}, "trpo": {"max_kl": 1e-20}, "dreamer": {"behaviour_rate": 1e-12}}
+    still = {"learning_rate": 1e-12} | others.get(name, {})
     online = {"data": None, "updates": None, "seed": 1}
     second, _ = train(name, tmp_path / "second", *world, config=CONFIGS[name](**still), init=first, **online)
     assert second.metrics[-1]["updates"] >= 2
@@ -221,4 +228,5 @@ def test_a_first_temperature_that_loading_would_undo_is_refused(name, tmp_path):
 def test_every_preset_builds(name, preset):
     config = tiller.preset(CONFIGS[name], preset)
     specs = Specs(observation=Box((2,)), action=Discrete(2) if name == "dqn" else Box((1,), -1, 1))
-    assert config.build(Setup(specs=specs, updates=100, env_steps=100)).policy.specs == specs
+    with torch.device("meta" if name == "dreamer" else "cpu"):  # Its largest presets take gigabytes.
+        assert config.build(Setup(specs=specs, updates=100, env_steps=100)).policy.specs == specs

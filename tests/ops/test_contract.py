@@ -29,6 +29,7 @@ SMOOTH = {
     "masked_mean": lambda x, y, m: ops.masked_mean(x, m),
     "masked_softmax": lambda x, y, m: ops.masked_softmax(x, m),
     "masked_log_softmax": lambda x, y, m: ops.masked_log_softmax(x, m),
+    "ornstein_uhlenbeck_step": lambda x, y, m: ops.ornstein_uhlenbeck_step(x, y, theta=0.15, sigma=0.2),
     "conjugate_gradient": lambda x, y, m: ops.conjugate_gradient(lambda v: y.exp() * v, x, iterations=2),
 }
 STEPPED = {

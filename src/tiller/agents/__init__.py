@@ -3,6 +3,7 @@
 from tiller.agents.bc import BCConfig
 from tiller.agents.cql import CQLConfig
 from tiller.agents.dqn import DQNConfig
+from tiller.agents.dreamer import DreamerConfig
 from tiller.agents.dt import DTConfig
 from tiller.agents.iql import IQLConfig
 from tiller.agents.odt import ODTConfig
@@ -27,6 +28,7 @@ CONFIGS: dict[str, type[AgentConfig]] = {
     "dqn": DQNConfig,
     "ppo": PPOConfig,
     "trpo": TRPOConfig,
+    "dreamer": DreamerConfig,
 }
 """Each config by the name that the command and a checkpoint use for it."""
 
@@ -37,6 +39,7 @@ __all__ = [
     "DDPGConfig",
     "DQNConfig",
     "DTConfig",
+    "DreamerConfig",
     "IQLConfig",
     "ODTConfig",
     "PPOConfig",

@@ -1,6 +1,6 @@
 """Specs, batch types, the two protocols, errors, and helpers for trees and processes."""
 
-from tiller.core.batches import Batch, Decision, Experience, Rollouts, Step, Transitions, Update, Windows
+from tiller.core.batches import Batch, Decision, Experience, Rollouts, Sequences, Step, Transitions, Update, Windows
 from tiller.core.config import Count, NonNegative, Positive, PositiveShare, Presets, Share, preset, settings
 from tiller.core.distributed import Worker, init_distributed
 from tiller.core.errors import NonFiniteError, TillerError
@@ -9,7 +9,7 @@ from tiller.core.once import log_once, warn_once
 from tiller.core.pacing import Periodic, report_interval
 from tiller.core.ports import reserve_ports
 from tiller.core.protocols import Agent, AgentConfig, EncoderFactory, Policy, Setup
-from tiller.core.sampling import Replay, RolloutSampling, Sampling, TransitionSampling, WindowSampling
+from tiller.core.sampling import Replay, RolloutSampling, Sampling, SequenceSampling, TransitionSampling, WindowSampling
 from tiller.core.seeding import preserve_rng, rng_state, seed_everything, set_rng_state, use_deterministic_kernels
 from tiller.core.specs import (
     Box,
@@ -63,6 +63,8 @@ __all__ = [
     "RolloutSampling",
     "Rollouts",
     "Sampling",
+    "SequenceSampling",
+    "Sequences",
     "Setup",
     "Share",
     "Spec",

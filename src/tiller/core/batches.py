@@ -84,6 +84,27 @@ class Windows:
 
 
 @tree_dataclass
+class Sequences:
+    """B runs of L observations, shaped (B, L, ...), each with what led to it. Episodes follow one another along L.
+
+    An episode of T steps takes T + 1 places, since its final observation has one too.
+    """
+
+    observation: Tree
+    previous_action: Tree
+    """The action that led to this observation. It has no meaning where `first` is set."""
+    reward: Tensor
+    """The reward that came with this observation; 0 where `first` is set."""
+    first: Tensor
+    """Whether nothing is known before this observation, as at the start of an episode."""
+    terminal: Tensor
+    """Whether the task ended on reaching this observation. A time limit shows only as the next place being `first`."""
+    observed: Tensor
+    """False where a log lacks the observation of a termination, and another stands in."""
+    action_mask: Tensor | None = None
+
+
+@tree_dataclass
 class Rollouts:
     """The latest L steps of B environments, shaped (B, L, ...). Episodes follow one another along L."""
 
@@ -121,4 +142,4 @@ class Experience:
     extras: Tree = None
 
 
-Batch: TypeAlias = Transitions | Windows | Rollouts
+Batch: TypeAlias = Transitions | Windows | Sequences | Rollouts

@@ -66,6 +66,16 @@ class WindowSampling:
 
 
 @dataclass(frozen=True, kw_only=True)
+class SequenceSampling:
+    """Asks for `Sequences`. Each starts at an evenly drawn observation, of a finished or a running episode."""
+
+    batch_size: int
+    length: int
+    replay: Replay | None = None
+    """None for an agent that learns from logs only."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class RolloutSampling:
     """Asks for `Rollouts` of `length` fresh steps from each of `envs` environments. The last may be shorter."""
 
@@ -73,4 +83,5 @@ class RolloutSampling:
     length: int
 
 
-Sampling: TypeAlias = TransitionSampling | WindowSampling | RolloutSampling
+StoreSampling: TypeAlias = TransitionSampling | WindowSampling | SequenceSampling
+Sampling: TypeAlias = StoreSampling | RolloutSampling

@@ -23,10 +23,13 @@ from tiller.core import (
     WindowSampling,
     to_numpy,
 )
+from tiller.core.sampling import SequenceSampling, StoreSampling
 from tiller.data.dataset import Array, Dataset
+from tiller.data.gathering import gather
 from tiller.data.priorities import SumTree
 from tiller.data.ring import Ring
-from tiller.data.samplers import gather, make_sampler
+from tiller.data.samplers import make_sampler
+from tiller.data.sequences import draw_sequences
 
 _BLIND_DRAWS = 4
 
@@ -37,7 +40,7 @@ class ReplaySampler:
     def __init__(
         self,
         specs: Specs,
-        request: TransitionSampling | WindowSampling,
+        request: StoreSampling,
         *,
         data: Dataset | None = None,
         folder: Path | None = None,
@@ -50,9 +53,11 @@ class ReplaySampler:
         self.ring = Ring(specs, replay.capacity, replay.envs, folder if replay.memory_mapped else None)
         self._windows = isinstance(request, WindowSampling)
         self._gamma = getattr(request, "gamma", 1.0)
-        self._keeps_returns = getattr(request, "with_return_to_go", True)
+        self._keeps_returns = getattr(request, "with_return_to_go", self._windows)
         self._returns = np.full(self.ring.rows, -np.inf, np.float32)
-        self._priorities = SumTree(self.ring.rows) if replay.priority and not self._windows else None
+        self._priorities = (
+            SumTree(self.ring.rows) if replay.priority and isinstance(request, TransitionSampling) else None
+        )
         self._top_priority, self._drawn = 1.0, np.zeros(0, np.int64)
         self.importance = replay.importance
         """The exponent of the importance weights."""
@@ -87,8 +92,12 @@ class ReplaySampler:
         """A batch whose fresh rows come first. It needs `ready`."""
         if not self.ready:
             raise TillerError(f"The replay holds no {'finished episode' if self._windows else 'step'} to draw from.")
-        rows = self._drawn = self._draw()
-        fresh = self._windows_ending_at(rows) if self._windows else self._transitions(rows)
+        fresh: Batch
+        if isinstance(self._request, SequenceSampling):
+            fresh = draw_sequences(self.ring, self._size, self._request.length, self._random)
+        else:
+            rows = self._drawn = self._draw()
+            fresh = self._windows_ending_at(rows) if self._windows else self._transitions(rows)
         return _join(fresh, self._logs.sample()) if self._logs else fresh
 
     def prioritise(self, errors: Tensor) -> None:
@@ -170,7 +179,8 @@ class ReplaySampler:
 
     def _scaled_rewards(self, rows: Array) -> Tensor:
         rewards = gather(self.ring.rewards, rows)
-        return self._request.reward_scaler(rewards) if self._request.reward_scaler else rewards
+        scaler = getattr(self._request, "reward_scaler", None)
+        return scaler(rewards) if scaler else rewards
 
     def _seed(self, data: Dataset) -> None:
         """Write the best logged episodes that fit, worst first, so that the best are the last to make way."""

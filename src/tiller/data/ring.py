@@ -35,6 +35,8 @@ class Ring:
         """The row that each lane writes next."""
         self.reached = 0
         """How many rows of the fullest lane have been written."""
+        self.written = np.zeros(lanes, np.int64)
+        """How many rows each lane's head has passed."""
         self.clocks = np.zeros(lanes, np.int64)
 
     def shift(self, rows: Array, offsets: Array | int) -> Array:
@@ -64,6 +66,7 @@ class Ring:
         )
         self.is_step[rows], self.is_step[following] = True, False
         self.heads[lanes] = self.shift(following, ended)
+        self.written[lanes] += 1 + ended
         self.clocks[lanes] = np.where(ended, 0, self.clocks[lanes] + 1)
         if self.reached < self.lane_rows and len(rows):
             self.reached = max(self.reached, int((rows % self.lane_rows).max()) + 1)
@@ -86,6 +89,7 @@ class Ring:
         self.terminated[rows] = terminated & (rows == rows[-1])
         self.is_step[shown] = shown != shown[-1]
         self.heads[lane] = self.shift(shown[-1], 1)
+        self.written[lane] += len(shown)
         self.reached = max(self.reached, int((rows % self.lane_rows).max()) + 1)
         return rows
 

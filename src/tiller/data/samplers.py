@@ -6,16 +6,17 @@ from typing import Protocol
 
 import numpy as np
 import numpy.typing as npt
-import optree
 import torch
 from torch import Tensor
 
 from tiller import ops
 from tiller.core.batches import Batch, Transitions, Windows
 from tiller.core.errors import TillerError
-from tiller.core.sampling import TransitionSampling, WindowSampling
-from tiller.core.trees import Tree, to_numpy, to_torch
+from tiller.core.sampling import SequenceSampling, StoreSampling, TransitionSampling, WindowSampling
+from tiller.core.trees import to_numpy, to_torch
 from tiller.data.dataset import Array, Dataset
+from tiller.data.gathering import gather
+from tiller.data.sequences import SequenceSampler
 
 
 class Sampler(Protocol):
@@ -24,20 +25,13 @@ class Sampler(Protocol):
     def sample(self) -> Batch: ...
 
 
-def make_sampler(
-    data: Dataset, request: TransitionSampling | WindowSampling, generator: torch.Generator | None = None
-) -> Sampler:
+def make_sampler(data: Dataset, request: StoreSampling, generator: torch.Generator | None = None) -> Sampler:
     """The sampler that serves an agent's `sampling` request from `data`."""
     if isinstance(request, TransitionSampling):
         return TransitionSampler(data, request, generator)
+    if isinstance(request, SequenceSampling):
+        return SequenceSampler(data, request, generator)
     return WindowSampler(data, request, generator)
-
-
-def gather(columns: Tree, rows: Array) -> Tree:
-    """The `rows` (any shape) of each column of a tree, as tensors. NumPy's small gathers cost half of torch's."""
-    if isinstance(columns, np.ndarray):
-        return torch.from_numpy(columns.take(rows, 0))
-    return None if columns is None else optree.tree_map(lambda column: gather(column, rows), columns)
 
 
 class _Steps:

@@ -10,6 +10,7 @@ from torch.nn import functional
 
 from tiller import ops
 from tiller.core.errors import TillerError
+from tiller.ops.two_hot import two_hot_neighbours
 
 
 class TwoHot(Distribution):
@@ -43,7 +44,8 @@ class TwoHot(Distribution):
         """sum_k two_hot(value)[k] ln p[k], with the shape of `value`. Its negative is the training loss."""
         _check_value(value, self.batch_shape)
         log_probs = self.logits.log_softmax(-1).clamp(min=torch.finfo(self.logits.dtype).min)
-        return (ops.two_hot_encode(value, self.bins) * log_probs).sum(-1).to(log_probs.dtype)
+        index, weights = two_hot_neighbours(value, self.bins)
+        return (weights * log_probs.expand(*value.shape, -1).gather(-1, index)).sum(-1).to(log_probs.dtype)
 
     def __repr__(self) -> str:
         return f"TwoHot(logits: {tuple(self.logits.shape)})"

@@ -51,7 +51,9 @@ class OneDnn(Aten):
     name = "onednn"
 
     def matmul(self, left: Tensor, right: Tensor) -> Tensor:
-        return self._fused(left, right.mT, None, "none") if _is_wide(left, right) else left @ right
+        if left.dtype == torch.bfloat16 or not _is_wide(left, right):  # Torch itself hands bf16 products to oneDNN.
+            return left @ right
+        return self._fused(left, right.mT, None, "none")
 
     def linear(self, x: Tensor, weight: Tensor, bias: Tensor, relu: bool) -> Tensor:
         if _is_wide(x, weight):
@@ -60,6 +62,8 @@ class OneDnn(Aten):
 
     def _fused(self, x: Tensor, weight: Tensor, bias: Tensor | None, activation: str) -> Tensor:
         if weight.dim() == 2:
+            # Given a slice with gaps between its rows, oneDNN takes a reference kernel, hundreds of times slower.
+            weight = weight if weight.mT.is_contiguous() else weight.contiguous()
             return torch.ops.mkldnn._linear_pointwise(x, weight, bias, activation, [], "")
         members = range(len(weight))
         return torch.stack(

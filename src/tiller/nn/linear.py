@@ -11,6 +11,7 @@ from tiller.nn.kernels import Kernel
 
 Subset: TypeAlias = Tensor | slice | None
 """Which members of an ensemble to compute: their indices, a slice, or None for all."""
+_FEW_ROWS = 64
 
 
 class Linear(nn.Module):
@@ -50,7 +51,15 @@ def relu_stack(x: Tensor, layers: Sequence[Linear], subset: Subset = None) -> Te
         parameters = [parameter[subset] for parameter in parameters]
     flat = x.dim() == parameters[0].dim()
     rows = x if flat else x.reshape(*parameters[1].shape[:-1], -1, x.shape[-1])
-    if first.kernel and first.training and x.dtype == torch.float32 and not torch.compiler.is_compiling():
+    # One layer on a few rows, as in a recurrent step, costs less than the call of a custom node.
+    worthwhile = len(layers) > 1 or rows.shape[-2] >= _FEW_ROWS
+    if (
+        worthwhile
+        and first.kernel
+        and first.training
+        and x.dtype == torch.float32
+        and not torch.compiler.is_compiling()
+    ):
         dtypes = [first.kernel.dtype if layer.may_use_bf16 else torch.float32 for layer in layers]
         y = _FastStack.apply(first.kernel, dtypes, rows, *parameters)
     else:

@@ -41,6 +41,12 @@ def two_hot_encode(values: Tensor, bins: Tensor) -> Tensor:
     For b[k] <= x <= b[k+1], bin k+1 gets (x - b[k]) / (b[k+1] - b[k]) and bin k the rest. Values outside the bins are
     clamped (Hafner et al. 2023).
     """
+    index, weights = two_hot_neighbours(values, bins)
+    return values.new_zeros((*values.shape, len(bins))).scatter_(-1, index, weights)
+
+
+def two_hot_neighbours(values: Tensor, bins: Tensor) -> tuple[Tensor, Tensor]:
+    """The two entries of each encoding that are not zero: their indices and their weights, both (..., 2)."""
     check_floating(values=values)
     _check_bins(bins)
     x = values.unsqueeze(-1).contiguous()
@@ -48,8 +54,7 @@ def two_hot_encode(values: Tensor, bins: Tensor) -> Tensor:
     above = below + 1
     left = bins[below]
     share = ((x - left) / (bins[above] - left)).clamp(0, 1).to(values.dtype)
-    weights = values.new_zeros((*values.shape, len(bins)))
-    return weights.scatter_(-1, torch.cat([below, above], -1), torch.cat([1 - share, share], -1))
+    return torch.cat([below, above], -1), torch.cat([1 - share, share], -1)
 
 
 def two_hot_decode(probs: Tensor, bins: Tensor) -> Tensor:

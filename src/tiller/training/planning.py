@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 
 from tiller import nn
-from tiller.core import Agent, RolloutSampling, Setup, TillerError, WindowSampling
+from tiller.core import Agent, RolloutSampling, Setup, TillerError, TransitionSampling
 from tiller.data import Dataset, ReplaySampler, make_sampler
 from tiller.envs import Collector, make_vector_env
 from tiller.envs.making import EnvSource
@@ -28,7 +28,7 @@ def require_budgets_fit(agent: Agent, name: str, setup: Setup, *, has_data: bool
         raise TillerError(f"{name} learns only from logs. Use --data and --updates, without --env-steps.")
     elif getattr(request, "seed_replay", False) and not (has_data or pretrained):
         raise TillerError(f"{name} starts from logs (--data PATH) or from an earlier run (--init RUN).")
-    elif request.replay and request.replay.priority and isinstance(request, WindowSampling):
+    elif request.replay and request.replay.priority and not isinstance(request, TransitionSampling):
         raise TillerError(f"{name} has no TD errors to prioritise by. Leave --agent.replay.priority at 0.")
 
 

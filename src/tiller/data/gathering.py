@@ -1,0 +1,15 @@
+"""Rows of stored columns, as tensors."""
+
+import numpy as np
+import optree
+import torch
+
+from tiller.core.trees import Tree
+from tiller.data.dataset import Array
+
+
+def gather(columns: Tree, rows: Array) -> Tree:
+    """The `rows` (any shape) of each column of a tree, as tensors. NumPy's small gathers cost half of torch's."""
+    if isinstance(columns, np.ndarray):
+        return torch.from_numpy(columns.take(rows, 0))
+    return None if columns is None else optree.tree_map(lambda column: gather(column, rows), columns)
