@@ -97,7 +97,8 @@ def workloads(arrays: dict[str, np.ndarray], data: tiller.Dataset, folder: Path)
         ("Sample 64 windows", windows, WindowSampling(batch_size=64, length=20)),
     ):
         table[name] = calls(theirs, 50), calls(tiller.data.make_sampler(data, request).sample, 1000)
-    run = tiller.train(tiller.agents.DTConfig(), data=data, updates=1, out=folder / "dt", progress=False)
+    full_context = tiller.agents.DTConfig(acting_context=20)  # As d3rlpy acts. The default is shorter.
+    run = tiller.train(full_context, data=data, updates=1, out=folder / "dt", progress=False)
     table["DT action"] = acting(dt.as_stateful_wrapper(100.0).predict), acting(tiller.Actor(tiller.load_policy(run)))
     return table
 
