@@ -24,6 +24,7 @@ from tiller.core.specs import (
     zeros,
 )
 from tiller.core.statistics import Moments, Statistics
+from tiller.core.teams import Status, team_members
 from tiller.core.trees import (
     NAMESPACE,
     Tree,
@@ -70,6 +71,7 @@ __all__ = [
     "Spec",
     "Specs",
     "Statistics",
+    "Status",
     "Step",
     "TillerError",
     "TransitionSampling",
@@ -102,6 +104,7 @@ __all__ = [
     "set_rng_state",
     "settings",
     "spec_leaves",
+    "team_members",
     "to_numpy",
     "to_torch",
     "tree_device",

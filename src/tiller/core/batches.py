@@ -41,7 +41,11 @@ class Update:
 
 @tree_dataclass
 class Transitions:
-    """B transitions, with raw observations and actions. A value target is `reward + discount * V(next_observation)`."""
+    """B transitions, with raw observations and actions. A value target is `reward + discount * V(next_observation)`.
+
+    For a team, `reward`, `discount` and `terminated` have a last axis of members. They have a meaning only for the
+    members whose status in `observation` is acting.
+    """
 
     observation: Tree
     action: Tree

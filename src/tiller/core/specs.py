@@ -150,6 +150,8 @@ def flat_size(spec: Spec) -> int:
 
 def require_actions(specs: Specs, agent: str, *kinds: type[Leaf]) -> None:
     """Refuse, in the name of `agent`, an action spec that is none of `kinds`."""
+    if isinstance(specs.reward, Mapping):
+        raise TillerError(f"{agent} is for a lone agent, and this environment has a team. Use maddpg.")
     if not isinstance(specs.action, kinds):
         names = {Box: "continuous", Discrete: "discrete", MultiDiscrete: "multi-discrete"}
         found = "a dict" if isinstance(specs.action, Mapping) else specs.action

@@ -15,12 +15,14 @@ from tiller.core import (
     Experience,
     Replay,
     Specs,
+    Status,
     TillerError,
     Transitions,
     TransitionSampling,
     Tree,
     Windows,
     WindowSampling,
+    team_members,
     to_numpy,
 )
 from tiller.core.sampling import SequenceSampling, StoreSampling
@@ -51,7 +53,7 @@ class ReplaySampler:
         if replay.memory_mapped and folder is None:
             raise TillerError("A memory-mapped replay needs a folder for its files.")
         self.ring = Ring(specs, replay.capacity, replay.envs, folder if replay.memory_mapped else None)
-        self._windows = isinstance(request, WindowSampling)
+        self._windows, self._team = isinstance(request, WindowSampling), bool(team_members(specs))
         self._gamma = getattr(request, "gamma", 1.0)
         self._keeps_returns = getattr(request, "with_return_to_go", self._windows)
         self._returns = np.full(self.ring.rows, -np.inf, np.float32)
@@ -136,10 +138,20 @@ class ReplaySampler:
         ring, request = self.ring, self._request
         assert isinstance(request, TransitionSampling)
         ahead = ring.shift(rows[:, None], np.arange(request.n_step))
-        spanned = np.logical_and.accumulate(ring.is_step[ahead], 1)
+        goes_on = ring.is_step[ahead]
+        if self._team:  # A span ends where a member leaves, since only there is its final observation shown.
+            goes_on[:, 1:] &= (ring.observations["status"][ahead[:, 1:]] < Status.TRUNCATED).all(-1)
+        spanned = np.logical_and.accumulate(goes_on, 1)
         steps = spanned.sum(1)
         last, reached = ring.shift(rows, steps - 1), ring.shift(rows, steps)
         powers = (request.gamma ** np.arange(request.n_step + 1)).astype(np.float32)
+        shares, discount, terminated = torch.from_numpy(spanned * powers[:-1]), powers[steps], ring.terminated[last]
+        if self._team:
+            earned = self._scaled_rewards(ring.shift(ahead, 1), ring.observations["rewards"])
+            reward = (earned * shares[..., None]).sum(1)
+            discount, terminated = discount[:, None], ring.observations["status"][reached] == Status.TERMINATED
+        else:
+            reward = (self._scaled_rewards(ahead) * shares).sum(1)
         weight = None
         if self._priorities is not None:
             relative = self._priorities[rows] ** -self.importance
@@ -147,10 +159,10 @@ class ReplaySampler:
         return Transitions(
             observation=gather(ring.observations, rows),
             action=gather(ring.actions, rows),
-            reward=(self._scaled_rewards(ahead) * torch.from_numpy(spanned * powers[:-1])).sum(1),
+            reward=reward,
             next_observation=gather(ring.observations, reached),
-            discount=torch.from_numpy(powers[steps] * ~ring.terminated[last]),
-            terminated=gather(ring.terminated, last),
+            discount=torch.from_numpy(discount * ~terminated),
+            terminated=torch.from_numpy(terminated),
             steps=torch.from_numpy(steps),
             action_mask=gather(ring.action_masks, rows),
             next_action_mask=gather(ring.action_masks, reached),
@@ -177,8 +189,8 @@ class ReplaySampler:
             action_mask=gather(ring.action_masks, rows),
         )
 
-    def _scaled_rewards(self, rows: Array) -> Tensor:
-        rewards = gather(self.ring.rewards, rows)
+    def _scaled_rewards(self, rows: Array, column: Array | None = None) -> Tensor:
+        rewards = gather(self.ring.rewards if column is None else column, rows)
         scaler = getattr(self._request, "reward_scaler", None)
         return scaler(rewards) if scaler else rewards
 

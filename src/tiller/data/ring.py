@@ -50,12 +50,16 @@ class Ring:
         rows = self.heads[lanes]
         following, ended = self.shift(rows, 1), (experience.terminated | experience.truncated)[lanes]
 
-        def write(column: Array, now: Array, then: Array | None = None) -> None:
+        def write(column: Tree, now: Tree, then: Tree = None) -> None:
+            if isinstance(column, dict):
+                for key in column:
+                    write(column[key], now[key], then and then[key])
+                return
             column[rows] = now[lanes]
             if then is not None:
                 column[following] = then[lanes]
 
-        optree.tree_map_(write, self.observations, experience.observation, experience.next_observation)
+        write(self.observations, experience.observation, experience.next_observation)
         write(self.actions, experience.action)
         write(self.rewards, experience.reward)
         write(self.terminated, experience.terminated)

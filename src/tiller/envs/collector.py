@@ -82,9 +82,7 @@ class Collector:
         with torch.no_grad(), execution_mode("rollout" if explore else "eval"):
             decision = (stand_in or self.policy).act(shown, self.state, explore=explore)
         action = to_numpy(decision.action)
-        if action.dtype.kind == "f" and not np.isfinite(action).all():
-            raise NonFiniteError("The policy's action is not finite, and was not sent to the environment.")
-        observation, reward, terminated, truncated, info = self.envs.step(action.copy())  # It may write to it.
+        observation, reward, terminated, truncated, info = self.envs.step(_to_send(action))
         observation, ended = _copy(observation), terminated | truncated
         if not np.isfinite(reward).all():
             raise TillerError(f"The environment gave a reward that is not finite: {reward}.")
@@ -149,6 +147,15 @@ class Collector:
     def _or_all_legal(self, mask: Any) -> Any:
         """Once there has been a mask there always is one, so that steps can be stacked."""
         return np.ones((self.envs.num_envs, self._choices), bool) if mask is None and self._masked else mask
+
+
+def _to_send(action: Tree) -> Tree:
+    """A checked copy, since an environment may write to the action that it is given."""
+    if not isinstance(action, np.ndarray):
+        return {key: _to_send(part) for key, part in action.items()}
+    if action.dtype.kind == "f" and not np.isfinite(action).all():
+        raise NonFiniteError("The policy's action is not finite, and was not sent to the environment.")
+    return action.copy()
 
 
 def _copy(observation: Tree) -> Tree:

@@ -3,12 +3,12 @@
 import contextlib
 import warnings
 from collections.abc import Iterator
-from typing import cast
+from typing import NamedTuple, cast
 
 import numpy as np
 import torch
 
-from tiller.core import Policy, TillerError, preserve_rng, seed_everything
+from tiller.core import Policy, TillerError, preserve_rng, seed_everything, team_members
 from tiller.envs.collector import Collector, make_vector_env
 from tiller.envs.making import EnvSource, require_fit
 from tiller.optim import Bundle
@@ -28,33 +28,51 @@ def policy_device(policy: Policy) -> torch.device | None:
     return next((tensor.device for tensor in cast(torch.nn.Module, policy).state_dict().values()), None)
 
 
+class Scores(NamedTuple):
+    returns: list[float]
+    member_returns: dict[str, list[float]]
+
+
 def play_episodes(
     policy: Policy, env: EnvSource, episodes: int, seed: int = 0, *, max_steps: int = MAX_EPISODE_STEPS
 ) -> list[float]:
     """The returns of a policy's best actions, where episode i is seeded `seed` + i.
 
-    An episode that passes `max_steps` is cut there, with a warning. The global generators are left as they were.
+    A team's return is the mean over its members. An episode that passes `max_steps` is cut there, with a warning.
+    The global generators are left as they were.
     """
+    return score_episodes(policy, env, episodes, seed, max_steps=max_steps).returns
+
+
+def score_episodes(
+    policy: Policy, env: EnvSource, episodes: int, seed: int = 0, *, max_steps: int = MAX_EPISODE_STEPS
+) -> Scores:
+    """As `play_episodes`, with the returns of each member of a team too."""
     if episodes < 1:
         raise TillerError(f"The number of episodes must be at least 1, got {episodes}.")
-    returns: list[float] = []
+    rows: list[list[float]] = []
     with preserve_rng(), acting(policy) as device:
         seed_everything(seed)
         require_fit(policy.specs, env)
-        while (count := min(episodes - len(returns), _SIDE_BY_SIDE)) > 0:
+        while (count := min(episodes - len(rows), _SIDE_BY_SIDE)) > 0:
             with contextlib.closing(make_vector_env(env, count)) as envs:
-                returns += _play_together(Collector(envs, policy, seed + len(returns), device), max_steps)
-    return returns
+                rows += _play_together(Collector(envs, policy, seed + len(rows), device), max_steps)
+    returns, *of_members = map(list, zip(*rows, strict=True))
+    return Scores(returns, dict(zip(team_members(policy.specs), of_members, strict=True)))
 
 
-def _play_together(collector: Collector, max_steps: int) -> list[float]:
-    returns, running = np.zeros(collector.envs.num_envs), np.ones(collector.envs.num_envs, dtype=bool)
+def _play_together(collector: Collector, max_steps: int) -> list[list[float]]:
+    """For each episode, its return and then those of any members."""
+    count, members = collector.envs.num_envs, len(team_members(collector.policy.specs))
+    returns, running = np.zeros((count, 1 + members)), np.ones(count, dtype=bool)
     for _ in range(max_steps):
         step = collector.step(explore=False)
-        returns += np.where(running, step.reward, 0)
+        returns[running, 0] += step.reward[running]
+        if members:
+            returns[running, 1:] += step.next_observation["rewards"][running]
         running &= ~(step.terminated | step.truncated)
         if not running.any():
             break
     else:
-        warnings.warn(f"{running.sum()} episodes had not ended after {max_steps:,} steps, and were cut.", stacklevel=3)
+        warnings.warn(f"{running.sum()} episodes had not ended after {max_steps:,} steps, and were cut.", stacklevel=4)
     return returns.tolist()

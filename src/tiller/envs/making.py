@@ -1,4 +1,4 @@
-"""Gymnasium environments from ids or factories, and specs from their spaces."""
+"""Gymnasium environments from names or factories, and specs from their spaces."""
 
 import contextlib
 import functools
@@ -13,19 +13,30 @@ import gymnasium as gym
 
 from tiller.core.errors import TillerError
 from tiller.core.once import warn_once
-from tiller.core.specs import Box, Discrete, MultiDiscrete, Spec, Specs, describe_spec
+from tiller.core.specs import Box, Discrete, MultiDiscrete, Spec, Specs, describe_spec, spec_leaves
+from tiller.core.teams import team_members
+from tiller.envs.ids import find_function, split_arguments
+from tiller.envs.team import TeamEnv, is_pettingzoo
 
 DEEPMIND_CONTROL = "dm_control/"
 _DRAW_ONCE = "import mujoco; mujoco.Renderer(mujoco.MjModel.from_xml_string('<mujoco/>'), 8, 8).render()"
-EnvSource: TypeAlias = str | Callable[[], gym.Env[Any, Any]]
-"""A Gymnasium id ("module:Id" imports the module first), or a function that makes a new environment on each call."""
+EnvSource: TypeAlias = str | Callable[[], Any]
+"""A function that makes a new Gymnasium or PettingZoo parallel environment on each call, or a name.
+
+A name is a Gymnasium id ("module:Id" imports the module first), a module with a `parallel_env`, or "module:function".
+Arguments may follow it: "mpe2.simple_spread_v4(N=6)".
+"""
 
 
 def make_env(env: EnvSource, **arguments: Any) -> gym.Env[Any, Any]:
-    """A new environment. `arguments` are for `gymnasium.make`, so a function gets none of them."""
-    made = env() if callable(env) else _make_from_id(env, arguments)
+    """A new environment, in which a team is one agent. `arguments` join those of a name, so a function gets none."""
+    made = env() if callable(env) else _make_from_name(env, arguments)
+    if is_pettingzoo(made):
+        return TeamEnv(made)
     if not isinstance(made, gym.Env):
-        raise TillerError(f"The function must return a Gymnasium environment, but gave {type(made).__name__}.")
+        raise TillerError(
+            f"The function must return a Gymnasium or PettingZoo environment, but gave {type(made).__name__}."
+        )
     from_deepmind = type(made.unwrapped).__module__.startswith("shimmy.dm_control")
     if made.render_mode == "rgb_array" and (from_deepmind or hasattr(made.unwrapped, "mujoco_renderer")):
         _choose_opengl()
@@ -56,24 +67,33 @@ def _can_draw(backend: str) -> bool:
         return False
 
 
-def _make_from_id(env: str, arguments: Mapping[str, Any]) -> gym.Env[Any, Any]:
+def _make_from_name(env: str, arguments: Mapping[str, Any]) -> Any:
     if not isinstance(env, str):
         raise TillerError("Give an environment's id or a function that makes one, since several copies are needed.")
-    if env.count(":") > 1:
+    name, written = split_arguments(env)
+    if name.count(":") > 1:
         raise TillerError(f"'{env}' is not an environment's id, which is Id or module:Id.")
     try:
         if env.startswith(DEEPMIND_CONTROL):
             importlib.import_module("dm_control")
             _choose_opengl()
             importlib.import_module("shimmy")  # It registers the ids.
-        return gym.make(env, disable_env_checker=True, **arguments)
-    except (gym.error.Error, ImportError, TypeError) as error:
-        if isinstance(error, gym.error.DependencyNotInstalled | ImportError) and env_family(env) == "mujoco":
-            extra = "dmc" if env.startswith(DEEPMIND_CONTROL) else "mujoco"
+        make = find_function(name) or functools.partial(gym.make, name, disable_env_checker=True)
+        return make(**{**written, **arguments})
+    except (gym.error.Error, ImportError, TypeError, ValueError, AssertionError) as error:
+        if extra := _missing_extra(env, error):
             raise TillerError(
                 f"{env} needs an extra ({error}). In Tiller's folder, run: pip install '.[{extra}]'"
             ) from None
         raise TillerError(f"Cannot make the environment '{env}': {error}") from None
+
+
+def _missing_extra(env: str, error: Exception) -> str | None:
+    if isinstance(error, ImportError) and error.name in ("mpe2", "pettingzoo"):
+        return "multiagent"
+    if isinstance(error, gym.error.DependencyNotInstalled | ImportError) and env_family(env) == "mujoco":
+        return "dmc" if env.startswith(DEEPMIND_CONTROL) else "mujoco"
+    return None
 
 
 def env_name(env: EnvSource) -> str:
@@ -84,7 +104,7 @@ def env_family(env: EnvSource) -> str | None:
     """ "classic-control" or "mujoco" for the ids of those families, which have presets."""
     if not isinstance(env, str):
         return None
-    entry_point = str(getattr(gym.registry.get(env), "entry_point", ""))
+    entry_point = str(getattr(gym.registry.get(split_arguments(env)[0]), "entry_point", ""))
     if env.startswith(DEEPMIND_CONTROL) or entry_point.startswith("gymnasium.envs.mujoco"):
         return "mujoco"
     return "classic-control" if entry_point.startswith("gymnasium.envs.classic_control") else None
@@ -110,14 +130,23 @@ def spec_from_space(space: gym.Space[Any]) -> Spec:
 def specs_from_env(env: EnvSource) -> Specs:
     """The specs of an environment's observation and action spaces."""
     with contextlib.closing(make_env(env)) as made:
-        if isinstance(made.action_space, gym.spaces.MultiBinary):
+        members = made.unwrapped.members if isinstance(made.unwrapped, TeamEnv) else []
+        space: Any = made.action_space
+        if any(isinstance(each, gym.spaces.MultiBinary) for each in (space.values() if members else [space])):
             raise TillerError("MultiBinary actions are not handled. Declare them as MultiDiscrete([2, 2, ...]).")
-        return Specs(observation=spec_from_space(made.observation_space), action=spec_from_space(made.action_space))
+        return Specs(
+            observation=spec_from_space(made.observation_space),
+            action=spec_from_space(space),
+            reward=dict.fromkeys(members, Box(())) or Box(()),
+        )
 
 
 def require_fit(specs: Specs, env: EnvSource) -> Specs:
     """The environment's specs, after checking that a policy with `specs` can act in it."""
     offered = specs_from_env(env)
+    if team_members(specs) != team_members(offered):
+        ours, theirs = (", ".join(team_members(each)) or "a lone agent" for each in (specs, offered))
+        raise TillerError(f"The policy acts for {ours}, but {env_name(env)} has {theirs}.")
     for part in ("observation", "action"):
         ours, theirs = (describe_spec(getattr(each, part)) for each in (specs, offered))
         narrower = isinstance(specs.action, Discrete) and isinstance(offered.action, Discrete) and part == "action"
@@ -125,8 +154,9 @@ def require_fit(specs: Specs, env: EnvSource) -> Specs:
             continue
         if ours != theirs:
             raise TillerError(f"The policy's {part} is {ours}, but in {env_name(env)} it is {theirs}.")
-    if isinstance(specs.action, Box) and isinstance(offered.action, Box):
-        _check_bounds(specs.action, offered.action, env_name(env))
+    for used, taken in zip(spec_leaves(specs.action).values(), spec_leaves(offered.action).values(), strict=True):
+        if isinstance(used, Box) and isinstance(taken, Box):
+            _check_bounds(used, taken, env_name(env))
     return offered
 
 

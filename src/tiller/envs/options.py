@@ -12,6 +12,7 @@ import torch
 
 from tiller.core import Count, TillerError, settings
 from tiller.envs.making import DEEPMIND_CONTROL, EnvSource, env_name, make_env
+from tiller.envs.team import TeamEnv
 
 
 @settings
@@ -50,6 +51,12 @@ class _Optioned:
                 side = min(options.pixels, 480)  # The height of MuJoCo's off-screen buffer.
                 arguments["render_kwargs"] = {"camera_id": 0, "height": side, "width": side}
         env = make_env(self.source, **arguments)
+        if isinstance(env.unwrapped, TeamEnv) and options != EnvOptions(max_episode_steps=options.max_episode_steps):
+            env.close()
+            raise TillerError(
+                "Of the environment options, a team takes only max_episode_steps. For the others, wrap the PettingZoo"
+                " environment in a function of your own, and pass --env module:function."
+            )
         if options.frame_skip > 1:
             env = _FrameSkip(env, options.frame_skip)
         if options.pixels:

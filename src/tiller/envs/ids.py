@@ -1,0 +1,68 @@
+"""What the text that names an environment means: a Gymnasium id, a module or a function, with any arguments."""
+
+import ast
+import importlib
+import re
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium as gym
+
+from tiller.core import TillerError
+
+_MODULE = re.compile(r"[^\W\d]\w*(\.[^\W\d]\w*)*")
+_PUBLISHED = re.compile(r"(mpe2|pettingzoo\.[a-z]+)\.[a-z]\w*_v\d+")
+
+
+def split_arguments(env: str) -> tuple[str, dict[str, Any]]:
+    """The name and the arguments of `name(key=value, ...)`. Values are Python literals, and nothing is executed."""
+    name, bracket, rest = env.partition("(")
+    if not bracket:
+        return env, {}
+    try:
+        call = ast.parse(f"make({rest}", mode="eval").body
+        if isinstance(call, ast.Call) and isinstance(call.func, ast.Name) and not call.args:
+            arguments = {str(each.arg): ast.literal_eval(each.value) for each in call.keywords if each.arg}
+            if len(arguments) == len(call.keywords):
+                return name.strip(), arguments
+    except (SyntaxError, ValueError, TypeError):
+        pass
+    raise TillerError(
+        f"Cannot read the arguments in {env!r}. Name each once and give it a Python literal, with text in quotes:"
+        f" \"{name}(count=3, noisy=True, level='easy')\"."
+    )
+
+
+def imports_module(env: str) -> bool:
+    """Whether making `env` may import a module that it names, other than an environment of mpe2 or PettingZoo."""
+    name = split_arguments(env)[0]
+    return ":" in env or (_names_module(name) and not _PUBLISHED.fullmatch(name))
+
+
+def find_function(name: str) -> Callable[..., Any] | None:
+    """The `parallel_env` of the module `name`, or the function `module:function`. None for a Gymnasium id."""
+    path, colon, attribute = name.partition(":")
+    if colon:
+        found = getattr(importlib.import_module(path), attribute, None) if _MODULE.fullmatch(path) else None
+        return found if callable(found) and not _is_registered(attribute) else None
+    if not _names_module(name):
+        return None
+    try:
+        module = importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        if error.name == name and "." not in name:  # More likely a misspelt id, for which Gymnasium has suggestions.
+            return None
+        raise
+    if not hasattr(module, "parallel_env"):
+        raise TillerError(
+            f"The module {name} has no parallel_env. Name a function that makes the environment, as {name}:FUNCTION."
+        )
+    return module.parallel_env
+
+
+def _names_module(name: str) -> bool:
+    return bool(_MODULE.fullmatch(name)) and not _is_registered(name)
+
+
+def _is_registered(name: str) -> bool:
+    return any(spec.name == name and spec.namespace is None for spec in gym.registry.values())
