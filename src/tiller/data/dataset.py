@@ -1,6 +1,7 @@
 """The episode store: flat columns and an episode index."""
 
 import functools
+import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
@@ -37,7 +38,9 @@ class Dataset:
     source: str = "the data"
     source_rows: Array | None = None
     """For a table, the data row that each step came from, counted from 1."""
-    columns: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    columns: Mapping[str, Any] = field(default_factory=dict)
+    """How it was read, as JSON data: `load_dataset(source, columns=Columns(**columns))` reads it again."""
+    parts: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     """For a table, the columns that play each part, in the order in which a policy takes or gives them."""
     warnings: tuple[str, ...] = ()
     """Every guess that reading made, and everything that training will leave out."""
@@ -62,6 +65,22 @@ class Dataset:
     def returns(self) -> Array:
         """The undiscounted return of each episode."""
         return np.add.reduceat(self.rewards, self.starts, dtype=np.float64)
+
+    @property
+    def arrays(self) -> dict[str, Array]:
+        """Every stored array, by name."""
+        others = ("actions", "rewards", "action_masks", "lengths", "terminated", "has_final_observation")
+        held = {name: getattr(self, name) for name in others if getattr(self, name) is not None}
+        return named_columns("observations", self.observations) | held
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        """A hash of every array's name, dtype, shape and values. The file that they came from plays no part."""
+        whole = hashlib.sha256()
+        for name, values in self.arrays.items():
+            content = hashlib.sha256(np.ascontiguousarray(values).data).hexdigest()
+            whole.update(f"{name} {values.dtype.name} {values.shape} {content}\n".encode())
+        return whole.hexdigest()
 
     @functools.cached_property
     def statistics(self) -> Statistics:

@@ -73,6 +73,6 @@ def inspect(data: DataSource, *, columns: Columns | None = None) -> Inspection:
         max_return=float(data.returns.max()),
         observation=describe_spec(data.specs.observation),
         action=str(data.specs.action),
-        columns=dict(data.columns),
+        columns=dict(data.parts),
         warnings=data.warnings,
     )

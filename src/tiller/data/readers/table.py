@@ -169,7 +169,12 @@ def _episodes(table: _Table, columns: Columns) -> Dataset:
         source_rows=order + 1,
         warnings=warnings,
     )
-    return dataclasses.replace(data, columns={part: tuple(names) for part, names in parts.items()})
+    given = {name: value for name, value in dataclasses.asdict(columns).items() if value}
+    return dataclasses.replace(
+        data,
+        columns=given | {part: parts[part] for part in ("observation", "action")},
+        parts={part: tuple(names) for part, names in parts.items()},
+    )
 
 
 def _group_rows(table: _Table, id_name: str, time_names: list[str] | None, warnings: list[str]) -> tuple[Array, Array]:
