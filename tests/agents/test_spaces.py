@@ -9,11 +9,11 @@ import torch
 from gymnasium import spaces
 
 import tiller
-from tiller.agents import CONFIGS
 from tiller.core import Box, Discrete, Replay, Setup, Specs
 from tiller.data import from_steps
 from tiller.envs import spec_from_space
 
+CONFIGS = {name: kind for name, kind in tiller.agents.CONFIGS.items() if name != "maddpg"}  # Teams have their own file.
 LOGS_ONLY, FRESH_ONLY = {"bc", "dt"}, {"ppo", "trpo"}
 DISCRETE = ["bc", "dt", "odt", "iql", "cql", "sac", "dqn", "ppo", "trpo", "dreamer"]
 CONTINUOUS = [name for name in CONFIGS if name != "dqn"]

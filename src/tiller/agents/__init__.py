@@ -6,6 +6,7 @@ from tiller.agents.dqn import DQNConfig
 from tiller.agents.dreamer import DreamerConfig
 from tiller.agents.dt import DTConfig
 from tiller.agents.iql import IQLConfig
+from tiller.agents.maddpg import MADDPGConfig
 from tiller.agents.odt import ODTConfig
 from tiller.agents.ppo import PPOConfig
 from tiller.agents.sac import SACConfig
@@ -29,6 +30,7 @@ CONFIGS: dict[str, type[AgentConfig]] = {
     "ppo": PPOConfig,
     "trpo": TRPOConfig,
     "dreamer": DreamerConfig,
+    "maddpg": MADDPGConfig,
 }
 """Each config by the name that the command and a checkpoint use for it."""
 
@@ -41,6 +43,7 @@ __all__ = [
     "DTConfig",
     "DreamerConfig",
     "IQLConfig",
+    "MADDPGConfig",
     "ODTConfig",
     "PPOConfig",
     "ReBRACConfig",

@@ -14,11 +14,13 @@ class Arguments:
     run: tyro.conf.Positional[Path]
     """The run's folder."""
     env: str | None = None
-    """A Gymnasium id. By default the one the run was trained with."""
+    """An environment, named as for train. By default the one the run was trained with."""
     episodes: int = 10
     """How many episodes to play."""
     seed: int = 0
     """Episode i is seeded with this plus i."""
+    random_members: tuple[str, ...] = ()
+    """Members of a team, or groups such as adversary, that act at random instead."""
     json: bool = False
     """Print one JSON object."""
     agent: str | None = None
@@ -35,11 +37,15 @@ def main(argv: list[str]) -> None:
             env=given.env,
             episodes=given.episodes,
             seed=given.seed,
+            random_members=given.random_members,
             agent=import_named(given.agent),
             encoder=import_named(given.encoder),
         ),
         given.json,
-        lambda score: (
-            f"Mean return {score.mean_return:,.6g}, deviation {score.std_return:,.4g}, over {score.episodes} episodes."
-        ),
+        _as_text,
     )
+
+
+def _as_text(score: evaluate.Evaluation) -> str:
+    whole = f"Mean return {score.mean_return:,.6g}, deviation {score.std_return:,.4g}, over {score.episodes} episodes."
+    return "\n".join([whole, *(f"  {name}: {mean:,.6g}" for name, mean in score.member_returns.items())])

@@ -19,6 +19,7 @@ from tiller.core import (
     Tree,
     preserve_rng,
     seed_everything,
+    team_members,
 )
 from tiller.core.specs import spec_leaves
 from tiller.data.minari import Episode, write_minari
@@ -74,6 +75,10 @@ def collect(
         policy = RandomPolicy(specs_from_env(world))
     else:
         policy, world = policy_and_env(run, env, agent, encoder)
+    if team_members(policy.specs):
+        raise TillerError(
+            "A Minari dataset holds the episodes of a lone agent, so those of a team cannot be collected."
+        )
     author = "random" if run == "random" else type(run).__name__ if hasattr(run, "act") else Run(run).config["agent"]
     returns, steps = list[float](), 0
 

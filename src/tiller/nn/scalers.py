@@ -128,7 +128,9 @@ class ActionScaler(nn.Module):
     def __init__(self, spec: Spec) -> None:
         super().__init__()
         if isinstance(spec, Mapping):
-            raise TillerError("Actions must be continuous, discrete or multi-discrete, not a dict.")
+            raise TillerError(
+                "Actions must be continuous, discrete or multi-discrete, not a dict. A team needs maddpg."
+            )
         self.spec = spec
         if isinstance(spec, Box):
             if not (np.isfinite(spec.low).all() and np.isfinite(spec.high).all()):

@@ -1,6 +1,6 @@
 """Checks on what a trained policy chooses."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Unpack
 
 import numpy as np
@@ -8,15 +8,15 @@ import numpy as np
 from tiller.core import AgentConfig, Policy
 from tiller.envs import Actor
 from tiller.testing.problems import Investment, Problem, Signpost
-from tiller.testing.trials import Options, trials
+from tiller.testing.trials import Options, Trial, players, trials
 
 _BUDGET_HINT = "If the algorithm is right, give it a larger budget, a higher learning rate or faster targets."
 
 
 def check_learning(config: AgentConfig, **options: Unpack[Options]) -> None:
     """The agent learns a one-step task whose best action depends on the observation. Options are `check_agent`'s."""
-    for trial in trials(config, **options):
-        policy, env = trial.train(Signpost).policy, Signpost(trial.actions)
+    for trial, policy in _trained(config, Signpost, options):
+        env = Signpost(trial.actions)
         low, high = ([_lever(policy, env, (sign, noise)) for noise in (-0.5, 0, 0.5)] for sign in (-1, 1))
         if not (max(low) < 0.3 and min(high) > 0.7):
             raise trial.failure(
@@ -30,8 +30,8 @@ def check_time_limits(config: AgentConfig, **options: Unpack[Options]) -> None:
 
     The discount must be about 0.8 or more. A cloning agent must favour the best quarter of the episodes, or fewer.
     """
-    for trial in trials(config, **options):
-        policy, env = trial.train(Investment).policy, Investment(trial.actions)
+    for trial, policy in _trained(config, Investment, options):
+        env = Investment(trial.actions)
         if not (stake := _lever(policy, env, env.FAILING)) < 0.4:
             raise trial.failure(
                 f"seems to take termination for truncation: it staked {stake:.2f} (0 is best, under 0.4 passes) on a"
@@ -42,6 +42,10 @@ def check_time_limits(config: AgentConfig, **options: Unpack[Options]) -> None:
                 f"seems to take truncation for termination: it staked {stake:.2f} (1 is best, over 0.6 passes) on a"
                 f" reward that a time limit often hides. Bootstrap from the final observation there. {_BUDGET_HINT}"
             )
+
+
+def _trained(config: AgentConfig, problem: type[Problem], options: Options) -> Iterator[tuple[Trial, Policy]]:
+    return ((trial, policy) for trial in trials(config, **options) for policy in players(trial.train(problem).policy))
 
 
 def _lever(policy: Policy, env: Problem, observation: Sequence[float]) -> float:

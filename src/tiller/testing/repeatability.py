@@ -27,7 +27,7 @@ from tiller.core import (
 from tiller.core.mode import Mode
 from tiller.envs import Actor
 from tiller.testing.problems import Investment, Problem
-from tiller.testing.trials import Options, Trial, trials
+from tiller.testing.trials import Options, Trial, players, trials
 
 # A prime, so that the save falls inside the period of anything that runs every few updates.
 _UPDATES_EACH_SIDE = 7
@@ -56,7 +56,10 @@ def check_saving(config: AgentConfig, **options: Unpack[Options]) -> None:
         with _watch(type(config)) as builds:
             _, loaded = trial.train_briefly(Investment)
         watched = next(each for each in reversed(builds) if each.batches)
-        before, after = (_actions(policy, Investment(trial.actions)) for policy in (watched.agent.policy, loaded))
+        before, after = (
+            np.concatenate([_actions(player, Investment(trial.actions)) for player in players(policy)])
+            for policy in (watched.agent.policy, loaded)
+        )
         if not np.allclose(before, after, rtol=0, atol=1e-5):
             raise trial.failure(
                 f"acts differently once loaded, by up to {np.abs(before - after).max():.2g}. Keep all that the policy"

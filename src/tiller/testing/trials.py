@@ -4,10 +4,11 @@ import dataclasses
 import functools
 import tempfile
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Self, TypedDict, get_args
+from typing import Any, NamedTuple, Self, TypedDict, cast, get_args
 
-from tiller.core import AgentConfig, EncoderFactory, Policy, TillerError
+from tiller.core import AgentConfig, EncoderFactory, Policy, TillerError, team_members
 from tiller.testing.problems import Actions, Problem, random_log
+from tiller.testing.teams import Pair
 from tiller.training import load_policy, train
 
 _BRIEF_UPDATES = 12
@@ -21,6 +22,7 @@ class Options(TypedDict, total=False):
     actions: Sequence[Actions]
     seed: int
     encoder: EncoderFactory | None
+    team: bool
 
 
 class Trained(NamedTuple):
@@ -38,6 +40,7 @@ class Trial:
     env_steps: int | None
     seed: int
     encoder: EncoderFactory | None
+    team: bool
 
     def train(self, problem: type[Problem]) -> Trained:
         """The policy as it is loaded from a finished run, and how many updates that run made."""
@@ -46,10 +49,11 @@ class Trial:
             budget |= {"data": random_log(problem(self.actions)), "updates": self.updates}
         if self.env_steps is not None:
             budget |= {"env_steps": self.env_steps}
+        alone = functools.partial(problem, self.actions, online=True)
         with tempfile.TemporaryDirectory() as folder:
             run = train(
                 self.config,
-                env=functools.partial(problem, self.actions, online=True),
+                env=functools.partial(Pair, problem, self.actions) if self.team else alone,
                 seed=self.seed,
                 encoder=self.encoder,
                 out=folder,
@@ -87,10 +91,18 @@ def trials(
     actions: Sequence[Actions] = ("continuous", "discrete"),
     seed: int = 0,
     encoder: EncoderFactory | None = None,
+    team: bool = False,
 ) -> list[Trial]:
     """One trial for each kind of action."""
     if updates is None and env_steps is None:
         raise TillerError("Give a budget: updates to train from a log, env_steps to train online, or both.")
     if not actions or not set(actions) <= set(get_args(Actions)):
         raise TillerError(f"actions must be a tuple of 'continuous', 'discrete' or both, got {actions!r}.")
-    return [Trial(config, kind, updates, env_steps, seed, encoder) for kind in actions]
+    if team and updates is not None:
+        raise TillerError("A team has no logs to learn from. Give env_steps, without updates.")
+    return [Trial(config, kind, updates, env_steps, seed, encoder, team) for kind in actions]
+
+
+def players(policy: Policy) -> list[Policy]:
+    """What plays a problem: the policy, or each member of its team alone."""
+    return [cast(Any, policy).member(name) for name in team_members(policy.specs)] or [policy]

@@ -1,0 +1,173 @@
+"""A policy for a team, in which each member acts on its own observation alone."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import cast
+
+import torch
+from torch import Tensor, nn
+
+from tiller import ops
+from tiller.core.batches import Decision, Step
+from tiller.core.config import require_known
+from tiller.core.errors import TillerError
+from tiller.core.protocols import Policy, Setup
+from tiller.core.seeding import preserve_rng
+from tiller.core.teams import Status, team_members
+from tiller.core.trees import Tree, tree_dataclass
+from tiller.nn.cohorts import Cohort, CohortMLP, find_cohorts
+from tiller.nn.encoders import Encoder
+from tiller.nn.policies import DeterministicPolicy, MLPPolicy
+from tiller.nn.scalers import ActionScaler, ObservationScaler
+
+
+@tree_dataclass
+class TeamView:
+    """A batch of a team's observations as networks take it. Lists have an entry, (G, B, ...), for each cohort."""
+
+    observations: list[Tree]
+    action_masks: list[Tensor | None]
+    present: list[Tensor]
+    """(G, B, 1): whether a member acts, or would but for a time limit."""
+    state: Tree
+
+
+class TeamPolicy(nn.Module):
+    """A `Policy` with an MLP for each member. Members with the same spaces form a cohort, which is one batched call.
+
+    With `share_parameters`, those of a cohort whose names differ only in a final number have one MLP. An encoder is
+    always shared by its cohort. Exploring draws a choice from its softmax, or with chance `epsilon` evenly. To a
+    continuous action it adds Ornstein-Uhlenbeck noise in scaled units, which `theta` = 1 makes Gaussian.
+    """
+
+    def __init__(
+        self,
+        setup: Setup,
+        hidden: Sequence[int] = (64, 64),
+        *,
+        share_parameters: bool = False,
+        epsilon: float = 0.05,
+        sigma: float = 0.1,
+        theta: float = 1.0,
+    ) -> None:
+        super().__init__()
+        self.specs, self.hidden, self.epsilon, self.sigma, self.theta = setup.specs, hidden, epsilon, sigma, theta
+        self.cohorts = find_cohorts(setup, share_parameters)
+        self._actors = [_Actor(cohort, hidden) for cohort in self.cohorts]
+        self.actors = nn.ModuleList(self._actors)
+
+    def view(self, observation: Tree) -> TeamView:
+        """A batch of raw observations, scaled and stacked by cohort."""
+        status = observation["status"].T[..., None]
+        present = (status == Status.ACTING) | (status == Status.TRUNCATED)
+        return TeamView(
+            observations=[each.scale_observation(each.cohort.stack(observation["members"])) for each in self._actors],
+            action_masks=[c.stack(observation["action_masks"]).bool() if c.choices else None for c in self.cohorts],
+            present=[present[actor.places] for actor in self._actors],
+            state=observation.get("state"),
+        )
+
+    def forward(self, view: TeamView) -> list[Tensor]:
+        """For each cohort, (G, B, A): the logits of its choices end to end, or its actions before their tanh."""
+        return [actor.net(actor.encoder(seen)) for actor, seen in zip(self._actors, view.observations, strict=True)]
+
+    def scale_actions(self, action: Mapping[str, Tensor]) -> list[Tensor]:
+        """Raw actions as a critic takes them: for each cohort (G, B, A), as one-hots or within [-1, 1]."""
+        return [actor.as_vector(actor.cohort.stack(action)) for actor in self._actors]
+
+    def best_actions(self, view: TeamView, outputs: list[Tensor], noise: float = 0.0) -> list[Tensor]:
+        """The best legal actions in that form. Continuous ones get Gaussian `noise`, cut off at 0.5."""
+        return [
+            _each_choice(ops.best_one_hot, cohort, output, mask) if cohort.choices else _smoothed(output.tanh(), noise)
+            for cohort, output, mask in zip(self.cohorts, outputs, view.action_masks, strict=True)
+        ]
+
+    def relaxed_actions(self, view: TeamView, outputs: list[Tensor], temperature: float = 1.0) -> list[Tensor]:
+        """Actions in that form which pass gradients to `outputs`. A choice is a straight-through Gumbel-softmax."""
+
+        def draw(logits: Tensor, mask: Tensor) -> Tensor:
+            return ops.gumbel_softmax(ops.masked_log_softmax(logits, mask), temperature=temperature, hard=True)
+
+        return [
+            _each_choice(draw, cohort, output, mask) if cohort.choices else output.tanh()
+            for cohort, output, mask in zip(self.cohorts, outputs, view.action_masks, strict=True)
+        ]
+
+    def initial_state(self, batch: int) -> Tree:
+        return {
+            f"noise_{i}": torch.zeros(batch, len(cohort.names), cohort.action_size, device=self.actors[i].places.device)
+            for i, cohort in enumerate(self.cohorts)
+            if not cohort.choices
+        }
+
+    def act(self, step: Step, state: Tree, *, explore: bool = False) -> Decision:
+        """An action for every member, by name. Those of members that are not acting have no meaning."""
+
+        def choose(logits: Tensor, mask: Tensor) -> Tensor:
+            if explore:
+                return ops.epsilon_greedy(logits + ops.gumbel_noise(logits), self.epsilon, mask)[..., None]
+            return ops.best_index(logits, mask)[..., None]
+
+        view, state, actions = self.view(step.observation), dict(state), dict[str, Tensor]()
+        for i, (actor, output, mask) in enumerate(zip(self._actors, self(view), view.action_masks, strict=True)):
+            cohort = actor.cohort
+            if mask is not None:
+                _require_legal_actions(cohort, mask, step.observation["status"].T[actor.places] == Status.ACTING)
+                scaled = _each_choice(choose, cohort, output, mask).view(*mask.shape[:2], *actor.action_shape)
+            elif explore:
+                noise = state[f"noise_{i}"]
+                noise = ops.ornstein_uhlenbeck_step(noise, torch.randn_like(noise), theta=self.theta, sigma=self.sigma)
+                scaled, state[f"noise_{i}"] = output.tanh() + noise.transpose(0, 1), noise
+            else:
+                scaled = output.tanh()
+            actions |= zip(cohort.names, actor.scale_action.inverse(scaled), strict=True)
+        return Decision(action=actions, state=state)
+
+    def member(self, name: str) -> Policy:
+        """A copy of one member's part, as an ordinary policy of that member's own observation and action."""
+        require_known(name, team_members(self.specs), "a member of this team")
+        actor = next(actor for actor in self._actors if name in actor.cohort.names)
+        cohort = actor.cohort
+        alone: nn.Module
+        with preserve_rng():
+            if cohort.choices:
+                alone = MLPPolicy(cohort.setup, self.hidden)
+            else:
+                alone = DeterministicPolicy(cohort.setup, self.hidden, sigma=self.sigma, theta=self.theta)
+        network = cohort.networks[cohort.names.index(name)]
+        tensors = {key: tensor for key, tensor in actor.state_dict().items() if not key.startswith("as_vector.")}
+        alone.load_state_dict({key: t[network] if key.startswith("net.") else t for key, t in tensors.items()})
+        return cast(Policy, alone.to(actor.places.device).train(self.training))
+
+
+class _Actor(nn.Module):
+    """One cohort's layers, under the names that they have in a lone agent's policy."""
+
+    def __init__(self, cohort: Cohort, hidden: Sequence[int]) -> None:
+        super().__init__()
+        self.cohort, specs = cohort, cohort.setup.specs
+        self.places = nn.Buffer(torch.tensor(cohort.places), persistent=False)
+        self.scale_observation, self.scale_action = ObservationScaler(specs.observation), ActionScaler(specs.action)
+        self.as_vector = ObservationScaler(specs.action) if cohort.choices else ActionScaler(specs.action)
+        self.action_shape = getattr(specs.action, "shape", ())
+        self.encoder = Encoder(cohort.setup)
+        self.net = CohortMLP(cohort, self.encoder.features, cohort.action_size, hidden)
+
+
+def _each_choice(
+    function: Callable[[Tensor, Tensor], Tensor], cohort: Cohort, logits: Tensor, mask: Tensor | None
+) -> Tensor:
+    assert mask is not None
+    if len(sizes := cohort.choices) == 1:
+        return function(logits, mask)
+    return torch.cat(list(map(function, logits.split(sizes, -1), mask.split(sizes, -1))), -1)
+
+
+def _smoothed(action: Tensor, noise: float) -> Tensor:
+    return (action + (noise * torch.randn_like(action)).clamp(-0.5, 0.5)).clamp(-1, 1) if noise else action
+
+
+def _require_legal_actions(cohort: Cohort, mask: Tensor, acting: Tensor) -> None:
+    for part in () if torch.compiler.is_compiling() else mask.split(cohort.choices, -1):
+        if (stuck := acting & ~part.any(-1)).any():
+            name = cohort.names[int(stuck.nonzero()[0, 0])]
+            raise TillerError(f"The action mask of '{name}' allows no action, so there is nothing to choose.")
