@@ -18,7 +18,7 @@ test: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy src examples
 	$(BIN)/lint-imports
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4
 
 bench: $(BENCH_VENV)/.installed
 	$(BENCH_VENV)/bin/python benchmarks/speed.py
@@ -27,7 +27,7 @@ bench: $(BENCH_VENV)/.installed
 $(VENV)/.installed: pyproject.toml constraints.txt
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install -c constraints.txt $(TORCH)
-	$(BIN)/pip install -c constraints.txt -e '.[dev,mujoco,multiagent]'
+	$(BIN)/pip install -c constraints.txt -e '.[dev,mujoco,multiagent,video,tensorboard,wandb,mlflow]'
 	touch $@
 
 # d3rlpy pins an old Gymnasium, so the peers get an environment of their own, and Tiller goes in last to replace it.

@@ -25,10 +25,11 @@ class Row(NamedTuple):
     budget: int
     """Updates if there is a log, and otherwise steps."""
     seeds: int
+    frame_skip: int = 1
 
     @property
     def name(self) -> str:
-        return f"{self.agent}-{self.env.split('-')[0].lower()}"
+        return f"{self.agent}-{self.env.split(':')[-1].rsplit('-', 1)[0].replace('dm_control/', 'dmc-').lower()}"
 
 
 ROWS = [
@@ -43,14 +44,19 @@ ROWS = [
     Row("dqn", "CartPole-v1", None, 50_000, 3),
     Row("ppo", "Hopper-v5", None, 1_000_000, 3),
     Row("sac", "Hopper-v5", None, 300_000, 1),
+    *(Row("dreamer", env, None, 30_000, 2) for env in ("CartPole-v1", "Pendulum-v1")),
+    Row("dreamer", "dm_control/cartpole-balance-v0", None, 25_000, 1, frame_skip=4),
+    Row("dreamer", "tasks:Catch-v0", None, 10_000, 2),
+    *(Row(agent, "tasks:Cue-v0", None, 8000, 2) for agent in ("dreamer", "ppo")),
 ]
 
 
 def score(row: Row, seed: int, logs: Path, out: Path) -> float:
     budget = {"data": logs / row.log, "updates": row.budget} if row.log else {"env_steps": row.budget}
     started, config = time.process_time(), tiller.agents.CONFIGS[row.agent]()
-    run = tiller.train(config, env=row.env, seed=seed, out=out, eval_episodes=0, threads=1, progress=False, **budget)
-    seconds, result = time.process_time() - started, tiller.eval(run, episodes=30, seed=1000).mean_return
+    world = {"env": row.env, "env_options": tiller.EnvOptions(frame_skip=row.frame_skip)}
+    run = tiller.train(config, seed=seed, out=out, eval_episodes=0, threads=1, progress=False, **world, **budget)
+    seconds, result = time.process_time() - started, tiller.eval(run, env=row.env, episodes=30, seed=1000).mean_return
     print(f"{row.name} seed {seed}: {result:,.1f} ({seconds:.0f} s of processor time)", flush=True)
     return result
 

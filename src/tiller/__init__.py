@@ -10,13 +10,14 @@ if TYPE_CHECKING:
     from tiller.demonstration import demo
     from tiller.envs import Actor, EnvOptions
     from tiller.evaluate import collect, eval, imagine
-    from tiller.training import Run, load_policy, train
+    from tiller.training import Event, Run, load_policy, report, resume, run_snapshot, train
 
 _HOMES = {
     "Actor": "envs",
     "Columns": "data",
     "Dataset": "data",
     "EnvOptions": "envs",
+    "Event": "training",
     "Run": "training",
     "TillerError": "core",
     "collect": "evaluate",
@@ -27,6 +28,9 @@ _HOMES = {
     "load_dataset": "data",
     "load_policy": "training",
     "preset": "core",
+    "report": "training",
+    "resume": "training",
+    "run_snapshot": "training",
     "train": "training",
 }
 
@@ -35,6 +39,7 @@ __all__ = [
     "Columns",
     "Dataset",
     "EnvOptions",
+    "Event",
     "Run",
     "TillerError",
     "agents",
@@ -52,6 +57,9 @@ __all__ = [
     "ops",
     "optim",
     "preset",
+    "report",
+    "resume",
+    "run_snapshot",
     "testing",
     "train",
 ]

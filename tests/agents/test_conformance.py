@@ -2,6 +2,7 @@ import pytest
 
 from tiller import agents
 from tiller.core import Replay
+from tiller.nn import WorldModelShape
 from tiller.testing import check_agent
 
 SMALL = {"hidden": (32, 32), "batch_size": 64, "learning_rate": 3e-3}
@@ -12,6 +13,8 @@ REPLAY = Replay(envs=8, warmup_steps=800, updates_per_step=0.5)
 # A deterministic policy that follows a half-trained critic gets stuck where its tanh is flat, so the critic leads.
 PATIENT = CRITIC | {"tau": 0.5, "policy_delay": 8, "noise_scale": 0.5}
 PATIENT |= {"replay": Replay(envs=8, warmup_steps=800, updates_per_step=1)}
+PATIENT_TEAM = CRITIC | {"tau": 0.3, "learning_rate": 1e-2, "policy_delay": 2, "output_penalty": 0.1}
+PATIENT_TEAM |= {"noise_scale": 0.5, "replay": Replay(envs=16, warmup_steps=800, updates_per_step=0.5)}
 ROLLOUT = {"hidden": (32, 32), "envs": 16, "length": 16, "epochs": 4, "batch_size": 128, "gamma": 0.99, "lam": 0.9}
 TD3_GUARDS = {"policy_delay": 2, "target_noise": 0.2}
 CONTINUOUS, DISCRETE = {"actions": ["continuous"]}, {"actions": ["discrete"]}
@@ -38,6 +41,18 @@ AGENTS = {
         agents.DQNConfig(**CRITIC | {"n_step": 3}, epsilon=0.05, exploration=0.2, replay=REPLAY),
         {"env_steps": 1400} | DISCRETE,
     ),
+    "dreamer": (
+        agents.DreamerConfig(
+            model=WorldModelShape(recurrent=16, latents=4, classes=8, width=32, bins=41),
+            batch_size=64,
+            length=3,
+            horizon=2,
+            learning_rate=1e-2,
+            behaviour_rate=3e-3,
+        ),
+        {"updates": 300},
+    ),
+    "maddpg": (agents.MADDPGConfig(**PATIENT_TEAM), {"env_steps": 1200, "team": True}),
     "ppo": (agents.PPOConfig(**ROLLOUT, learning_rate=1e-2, clip=0.2, entropy_weight=0), {"env_steps": 4096}),
     "trpo": (
         agents.TRPOConfig(**ROLLOUT, learning_rate=1e-2, max_kl=0.03, damping=0.1, solver_steps=5),

@@ -56,7 +56,7 @@ def test_a_column_with_a_large_offset_keeps_its_scale(tmp_path):
 
 def test_a_run_records_the_order_of_its_columns(tmp_path):
     (tmp_path / "log.csv").write_text("obs_temp,obs_load,action,reward,terminal\n1,2,0.5,1,1\n")
-    assert train(tmp_path, data=tmp_path / "log.csv").config["columns"]["observation"] == ["obs_temp", "obs_load"]
+    assert train(tmp_path, data=tmp_path / "log.csv").config["column_order"]["observation"] == ["obs_temp", "obs_load"]
 
 
 def test_a_mask_inside_the_observation_holds_in_an_actor_and_in_a_log():

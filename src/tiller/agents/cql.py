@@ -57,6 +57,7 @@ class CQLConfig:
     """Discrete actions: the chance of a random one online."""
     replay: Replay = field(default_factory=Replay)
 
+    needs: ClassVar = {"continuous": ("policy_rate", "samples"), "discrete": ("epsilon",), "online": ("epsilon",)}
     presets: ClassVar[Presets] = {
         "classic-control": {
             "hidden": (64, 64),

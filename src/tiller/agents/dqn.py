@@ -52,6 +52,7 @@ class DQNConfig:
     """The share of the budget over which that chance falls."""
     replay: Replay = field(default_factory=lambda: Replay(updates_per_step=0.5))
 
+    needs: ClassVar = {"online": ("epsilon", "exploration")}
     presets: ClassVar[Presets] = {
         "classic-control": {
             "hidden": (128, 128),

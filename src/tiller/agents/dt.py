@@ -16,6 +16,7 @@ class DTConfig(SequenceSettings):
     loss: Literal["l2", "l1"] = "l2"
     """The error of continuous actions. Discrete ones use cross-entropy."""
 
+    needs: ClassVar = {"continuous": ("loss",)}
     presets: ClassVar[Presets] = {"paper": SequenceSettings.paper}
 
     def build(self, setup: Setup) -> "DT":

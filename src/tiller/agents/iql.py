@@ -53,6 +53,7 @@ class IQLConfig:
     replay: Replay = field(default_factory=Replay)
 
     stored_settings: ClassVar = ("reward_scaling",)
+    needs: ClassVar = {"logs": ("reward_scaling",)}
     presets: ClassVar[Presets] = {
         "classic-control": {"hidden": (64, 64), "learning_rate": 1e-3, "tau": 0.02},
         "paper-locomotion": {"expectile": 0.7, "inverse_temperature": 3.0, "reward_scaling": "return-range"},

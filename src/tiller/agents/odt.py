@@ -41,6 +41,7 @@ class ODTConfig(SequenceSettings):
     )
 
     stored_settings: ClassVar = (*SequenceSettings.stored_settings, "temperature")
+    needs: ClassVar = {"online": ("collecting_return",)}
     presets: ClassVar[Presets] = {
         "classic-control": {
             "width": 64,

@@ -56,6 +56,7 @@ class TD3Config:
     """The deviation of each draw of exploration noise."""
     replay: Replay = field(default_factory=Replay)
 
+    needs: ClassVar = {"online": ("noise", "noise_scale")}
     presets: ClassVar[Presets] = {
         "classic-control": {"hidden": (64, 64), "learning_rate": 1e-3, "gamma": 0.98, "tau": 0.02},
         "mujoco": {"replay": {"warmup_steps": 10_000}},

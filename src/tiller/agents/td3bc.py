@@ -61,6 +61,7 @@ class TD3BCConfig:
     """The deviation of the Gaussian exploration noise online."""
     replay: Replay = field(default_factory=Replay)
 
+    needs: ClassVar = {"online": ("online_penalty", "noise_scale")}
     presets: ClassVar[Presets] = {
         "classic-control": {
             "hidden": (64, 64),

@@ -6,7 +6,8 @@ import json
 import pkgutil
 import sys
 from collections.abc import Callable
-from typing import Any, TypeVar
+from pathlib import Path
+from typing import Any, NoReturn, TypeVar
 
 import tyro
 
@@ -15,8 +16,26 @@ from tiller.core import TillerError
 T = TypeVar("T")
 
 
-def parse(arguments: type[T], command: str, argv: list[str]) -> T:
-    return tyro.cli(arguments, args=argv, prog=f"tiller {command}", config=(tyro.conf.FlagCreatePairsOff,))
+def parse(arguments: type[T], command: str, argv: list[str], default: Any = tyro.MISSING_NONPROP) -> T:
+    return tyro.cli(arguments, args=argv, prog=f"tiller {command}", default=default, config=_style(default))
+
+
+def parse_known(arguments: type[T], argv: list[str], default: Any = tyro.MISSING_NONPROP) -> T:
+    """Only the flags that `arguments` has. Any others, and --help, are passed over."""
+    options = {"add_help": False, "return_unknown_args": True, "default": default, "config": _style(default)}
+    return tyro.cli(arguments, args=argv, **options)[0]  # type: ignore[call-overload]
+
+
+def _style(default: Any) -> tuple[Any, ...]:
+    # A config file may turn a switch on, and then there must be a flag that turns it off.
+    return () if getattr(default, "env_processes", False) else (tyro.conf.FlagCreatePairsOff,)
+
+
+def leave_to_snapshot(run: Path, command: str, argv: list[str]) -> NoReturn:
+    from tiller.training import run_snapshot
+
+    flags = [word for word in argv if word.replace("_", "-") != "--from-snapshot"]
+    raise SystemExit(run_snapshot(run, [command, *flags]))
 
 
 def import_named(reference: str | None) -> Any:

@@ -4,7 +4,7 @@ from pathlib import Path
 import tyro
 
 from tiller import evaluate
-from tiller.cli._shared import import_named, parse, print_result
+from tiller.cli._shared import import_named, leave_to_snapshot, parse, print_result
 
 
 @dataclass
@@ -21,6 +21,10 @@ class Arguments:
     """Episode i is seeded with this plus i."""
     random_members: tuple[str, ...] = ()
     """Members of a team, or groups such as adversary, that act at random instead."""
+    video: Path | None = None
+    """A new .mp4 or .gif file, for a film of the first episode."""
+    from_snapshot: bool = False
+    """Execute the source that the run keeps, in place of the installed code. Only for runs that you trust."""
     json: bool = False
     """Print one JSON object."""
     agent: str | None = None
@@ -31,6 +35,8 @@ class Arguments:
 
 def main(argv: list[str]) -> None:
     given = parse(Arguments, "eval", argv)
+    if given.from_snapshot:
+        leave_to_snapshot(given.run, "eval", argv)
     print_result(
         lambda: evaluate.eval(
             given.run,
@@ -38,6 +44,7 @@ def main(argv: list[str]) -> None:
             episodes=given.episodes,
             seed=given.seed,
             random_members=given.random_members,
+            video=given.video,
             agent=import_named(given.agent),
             encoder=import_named(given.encoder),
         ),

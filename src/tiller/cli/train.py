@@ -5,54 +5,24 @@ from typing import Annotated, Any
 import tyro
 
 from tiller.agents import CONFIGS
-from tiller.cli._shared import import_named, parse
+from tiller.cli._shared import import_named, parse, parse_known
 from tiller.core import TillerError
 from tiller.core.config import require_known
-from tiller.data import Columns
-from tiller.envs import EnvOptions
-from tiller.nn import Precision
 from tiller.training import train
-from tiller.training.defaults import default_settings
+from tiller.training.defaults import default_settings, with_file
+from tiller.training.options import OPTION_NAMES, ConfigFile, Options
 
 _USAGE = f"tiller train AGENT [OPTIONS], where AGENT is {', '.join(CONFIGS)}, or module:Config for your own"
 
 
-@dataclasses.dataclass(kw_only=True)
-class Arguments:
-    data: Path | None = None
-    """The logs: a CSV, D4RL or d3rlpy 1.x file, or a Minari folder."""
-    env: str | None = None
-    """A Gymnasium id, to learn in, or only for its spaces and evaluation. module:Id imports the module first."""
-    updates: int | None = None
-    """How many updates to make from the logs."""
-    env_steps: int | None = None
-    """How many steps to take in the environment, after any updates from the logs."""
-    init: Path | None = None
-    """Start from this run of the same agent. Its settings are the defaults."""
-    seed: int = 0
-    """Seeds the networks, the sampling and the environments."""
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Arguments(Options):
     out: Path | None = None
     """The run's folder, which must be new or empty. By default a new one under runs/."""
-    preset: str | None = None
-    """Named settings, or none. Flags apply on top. Online, the default suits the environment's family."""
+    config: Path | None = None
+    """A TOML file of these options, with settings under [agent], or a run to repeat. Flags apply on top."""
     encoder: str | None = None
     """module:name of your own encoder, which takes a spec and gives an nn.Module."""
-    checkpoint_every: int | None = None
-    """By default a tenth of the budget."""
-    eval_every: int | None = None
-    """By default a fifth of the budget."""
-    eval_episodes: int = 10
-    """Episodes in each evaluation during training; 0 for none."""
-    device: str = "cpu"
-    """auto, cpu, cuda, cuda:N or mps."""
-    precision: Precision = "auto"
-    """auto uses bf16 in wide hidden layers where the processor has it."""
-    threads: int | None = None
-    """By default 1 for small batches, and up to 8 for large ones."""
-    env_processes: bool = False
-    """Step each environment in a process of its own."""
-    env_options: EnvOptions = dataclasses.field(default_factory=EnvOptions)
-    columns: Columns = dataclasses.field(default_factory=Columns)
 
 
 def main(argv: list[str]) -> None:
@@ -63,10 +33,18 @@ def main(argv: list[str]) -> None:
         raise TillerError(f"Name the agent first: {_USAGE}.")
     name, *flags = argv
     config_type = _config_type(name)
-    given = _parse(name, flags, config_type, {})
-    _, defaults = default_settings(config_type, given["preset"], given["env_steps"] and given["env"], given["init"])
-    if defaults:  # Parsed again, since only the parser knows which settings were given as flags.
-        given = _parse(name, flags, config_type, {"default_factory": lambda: config_type(**defaults)})
+    # Each layer becomes the parser's defaults, since only the parser knows which values were given as flags.
+    first = parse_known(Arguments, flags)
+    file, base = None, Arguments()
+    if first.config:
+        file = ConfigFile(first.config)
+        options = Options(**file.options)
+        base = Arguments(
+            **{key: getattr(options, key) for key in OPTION_NAMES}, out=Path(file.out) if file.out else None
+        )
+        first = parse_known(Arguments, flags, base)
+    _, defaults = default_settings(config_type, first.preset, first.env if first.env_steps else None, first.init)
+    given = _parse(name, flags, config_type, base, with_file(config_type, defaults, file))
     run = train(**given | {"encoder": import_named(given["encoder"])})
     print(f"The run is in {run.path}.")
 
@@ -81,8 +59,9 @@ def _config_type(name: str) -> Any:
     return found
 
 
-def _parse(name: str, flags: list[str], config_type: type, default: dict[str, Any]) -> dict[str, Any]:
-    fields = [("agent", Annotated[config_type, tyro.conf.FlagConversionOff], dataclasses.field(**default))]
-    arguments = dataclasses.make_dataclass("Train", fields, bases=(Arguments,), kw_only=True)
+def _parse(name: str, flags: list[str], config_type: type, base: Arguments, settings: dict[str, Any]) -> dict[str, Any]:
+    fields = [("agent", Annotated[config_type, tyro.conf.FlagConversionOff])]
+    arguments = dataclasses.make_dataclass("Train", fields, bases=(Arguments,), frozen=True, kw_only=True)
     arguments.__doc__ = f"Train {name}. Presets: {', '.join(getattr(config_type, 'presets', ())) or 'none'}."
-    return dict(vars(parse(arguments, f"train {name}", flags)))
+    default = arguments(**vars(base), agent=config_type(**settings) if settings else tyro.MISSING_NONPROP)
+    return dict(vars(parse(arguments, f"train {name}", flags, default)))

@@ -67,6 +67,26 @@ def fill_defaults(config: T, defaults: Mapping[str, Any]) -> T:
     return type(config)(**values)
 
 
+def overlay(config_type: Any, under: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings `over` on top of those `under`, both plain data, within nested settings too. Names are checked."""
+    fields, merged = {field.name: field for field in dataclasses.fields(config_type)}, dict(under)
+    for key, value in over.items():
+        require_known(name := key.replace("-", "_"), fields, f"a setting of {config_type.__name__}")
+        make = fields[name].default_factory
+        if isinstance(value, Mapping) and callable(make) and dataclasses.is_dataclass(nested := make()):
+            value = overlay(type(nested), under.get(name) or dataclasses.asdict(nested), value)  # type: ignore[arg-type]
+        merged[name] = value
+    return merged
+
+
+def dotted(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested settings in one level, under dotted names."""
+    flat: dict[str, Any] = {}
+    for name, value in values.items():
+        flat |= dotted(value, f"{prefix}{name}.") if isinstance(value, Mapping) else {prefix + name: value}
+    return flat
+
+
 def require_known(name: str, known: Iterable[str], what: str) -> None:
     """Refuse a name that is not among `known`, offering the nearest one or else the whole list."""
     choices = list(known)

@@ -1,7 +1,9 @@
 """Samplers over fresh experience in a ring, and over a mixture of it and logs."""
 
 import dataclasses
+from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import optree
@@ -34,6 +36,7 @@ from tiller.data.samplers import make_sampler
 from tiller.data.sequences import draw_sequences
 
 _BLIND_DRAWS = 4
+_PART_BYTES = 128_000_000
 
 
 class ReplaySampler:
@@ -67,9 +70,10 @@ class ReplaySampler:
         """Whether there is anything to draw: a step, or for windows a finished episode."""
 
         logged = round(request.batch_size * replay.logged_share) if data is not None else 0
-        self._logs = None
+        self._logs, self._log_generator = None, torch.Generator()
+        self._mark_saved()
         if data is not None and logged:
-            generator = torch.Generator().manual_seed(int(self._random.integers(2**63)))
+            generator = self._log_generator.manual_seed(int(self._random.integers(2**63)))
             self._logs = make_sampler(data, dataclasses.replace(request, batch_size=logged), generator)
         self._size = request.batch_size - logged
         if data is not None and getattr(request, "seed_replay", False):
@@ -109,6 +113,61 @@ class ReplaySampler:
             priorities = (sizes + 1e-6) ** self._replay.priority
             self._priorities[self._drawn] = priorities * self.ring.is_step[self._drawn]  # A step may have made way.
             self._top_priority = max(self._top_priority, float(priorities.max()))
+
+    def truncate(self, lanes: Array) -> None:
+        """End the open episode of each lane where `lanes` is set, at its latest observation."""
+        ring, open_lanes = self.ring, lanes & (self.ring.clocks > 0)
+        for head in ring.heads[open_lanes] if self._keeps_returns else ():
+            self._finish(ring.episode_rows(int(ring.shift(head, -1))))
+        ring.move_heads(ring.written + open_lanes, ring.clocks * ~open_lanes)
+
+    def changed_rows(self) -> Iterator[dict[str, Array]]:
+        """The rows written since the last call, with their "lane" and "place", in parts of a bounded size."""
+        ring, columns = self.ring, self._columns()
+        firsts = np.maximum(self._unsaved, ring.written + 1 - ring.lane_rows)
+        places = np.concatenate([np.arange(first, last + 1) for first, last in zip(firsts, ring.written, strict=True)])
+        lanes = np.arange(len(firsts)).repeat(ring.written + 1 - firsts)
+        size = max(_PART_BYTES // sum(column[:1].nbytes for column in columns.values()), 1)
+        for at in range(0, len(places) if ring.written.any() else 0, size):
+            part = {"lane": lanes[at : at + size], "place": places[at : at + size]}
+            rows = ring.rows_at(part["lane"], part["place"])
+            yield part | {name: column[rows] for name, column in columns.items()}
+        self._mark_saved()
+
+    def load_rows(self, part: Mapping[str, Array]) -> None:
+        """Put back a part from `changed_rows`. Give them in their order, then call `load_state_dict`."""
+        rows = self.ring.rows_at(part["lane"], part["place"])
+        for name, column in self._columns("action_masks" in part).items():
+            column[rows] = part.get(name, True)
+
+    def state_dict(self) -> dict[str, Any]:
+        """All but the rows, as dicts, arrays and plain values."""
+        ring = self.ring
+        return {
+            "ring": [ring.written, ring.clocks, ring.reached],
+            "ready": self.ready,
+            "generators": [self._random.bit_generator.state, self._log_generator.get_state()],
+            "priorities": self._priorities and [self._priorities[self._reached_rows()], self._top_priority],
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        written, clocks, self.ring.reached = state["ring"]
+        self.ring.move_heads(written, clocks)
+        self.ready, (self._random.bit_generator.state, for_logs) = state["ready"], state["generators"]
+        self._log_generator.set_state(for_logs)
+        if self._priorities is not None:
+            self._priorities[self._reached_rows()], self._top_priority = state["priorities"]
+        self._mark_saved()
+
+    def _columns(self, with_masks: bool = False) -> dict[str, Array]:
+        return self.ring.columns(with_masks) | ({"returns": self._returns} if self._keeps_returns else {})
+
+    def _reached_rows(self) -> Array:
+        return self.ring.rows_at(np.arange(len(self.ring.heads))[:, None], np.arange(self.ring.reached)).ravel()
+
+    def _mark_saved(self) -> None:
+        # The returns of an open episode are still to be filled in.
+        self._unsaved = self.ring.written - self.ring.clocks * self._keeps_returns
 
     def _finish(self, episode: Array) -> None:
         rewards = self._scaled_rewards(episode).double()

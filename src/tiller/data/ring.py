@@ -8,7 +8,7 @@ import numpy as np
 import optree
 
 from tiller.core import Experience, Spec, Specs, TillerError, Tree, flat_size, to_numpy, zeros
-from tiller.data.dataset import Array
+from tiller.data.dataset import Array, named_columns
 
 
 class Ring:
@@ -101,6 +101,25 @@ class Ring:
         """The rows still held of the episode whose newest step is at `last`, oldest first."""
         rows = self.shift(np.array(last), -np.arange(min(self.timesteps[last] + 1, self.lane_rows)))
         return rows[np.logical_and.accumulate(self.is_step[rows])][::-1]
+
+    @property
+    def oldest_held(self) -> Array:
+        """For each lane, the place of its oldest row. A place counts as `written` does, and never wraps."""
+        return np.maximum(self.written - self.lane_rows, 0)
+
+    def rows_at(self, lanes: Array, places: Array) -> Array:
+        return lanes * self.lane_rows + places % self.lane_rows
+
+    def columns(self, with_masks: bool = False) -> dict[str, Array]:
+        """Every stored array, by name. `with_masks` adds the masks' if there has not yet been one."""
+        if with_masks and self.action_masks is None:
+            self.action_masks = np.ones((self.rows, self._choices), bool)
+        names = ("observations", "actions", "action_masks", "rewards", "timesteps", "terminated", "is_step")
+        held = [named_columns(name, getattr(self, name)) for name in names if getattr(self, name) is not None]
+        return {path: column for columns in held for path, column in columns.items()}
+
+    def move_heads(self, written: Array, clocks: Array) -> None:
+        self.written, self.clocks, self.heads = written, clocks, self.rows_at(np.arange(len(written)), written)
 
     def _write_masks(self, rows: Array, masks: Array | None) -> None:
         if self.action_masks is None and masks is not None:

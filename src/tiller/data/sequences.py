@@ -16,8 +16,9 @@ class SequenceSampler:
     def __init__(self, data: Dataset, request: SequenceSampling, generator: torch.Generator | None = None) -> None:
         self._data, self._request, self._generator = data, request, generator
         # A termination is a known outcome even where its observation was not logged.
-        self._sizes = data.lengths + (data.has_final_observation | data.terminated)
-        self._ends = np.cumsum(self._sizes)
+        self.sizes = data.lengths + (data.has_final_observation | data.terminated)
+        """How many places each episode takes."""
+        self._ends = np.cumsum(self.sizes)
         self._first_rows = data.starts + np.cumsum(data.has_final_observation) - data.has_final_observation
 
     def __len__(self) -> int:
@@ -30,7 +31,7 @@ class SequenceSampler:
         """The sequences that start at these places, counted in the order of the log."""
         data, places = self._data, (np.asarray(numbers)[:, None] + np.arange(self._request.length)) % len(self)
         episode = np.searchsorted(self._ends, places, side="right")
-        time = places - (self._ends - self._sizes)[episode]
+        time = places - (self._ends - self.sizes)[episode]
         final, step = time == data.lengths[episode], data.starts[episode] + np.maximum(time - 1, 0)
         missing = final & ~data.has_final_observation[episode]
         rows = self._first_rows[episode] + time - missing

@@ -1,8 +1,9 @@
 """Stepping a vector environment with a policy, and telling real transitions from resets."""
 
 import functools
+import logging
 from collections.abc import Mapping
-from typing import Any, SupportsFloat
+from typing import Any, cast
 
 import gymnasium as gym
 import numpy as np
@@ -11,6 +12,7 @@ import torch
 from gymnasium.vector import AutoresetMode, VectorEnv
 
 from tiller.core import (
+    NAMESPACE,
     Discrete,
     Experience,
     MultiDiscrete,
@@ -25,15 +27,22 @@ from tiller.core import (
     to_numpy,
     to_torch,
 )
-from tiller.envs.making import EnvSource, make_env, spec_from_space
+from tiller.envs.journal import Journal
+from tiller.envs.making import EnvSource, spec_from_space
+
+_log = logging.getLogger("tiller")
+_SAVED = ("_observation", "_mask", "_masked", "_reward", "_returns", "finished_returns")
 
 
 def make_vector_env(
     env: EnvSource, count: int, *, processes: bool = False, steps: int | None = None
 ) -> VectorEnv[Any, Any, Any]:
-    """`count` copies of an environment, here or each in a process. Together they take no more than `steps` steps."""
-    shares = [None if steps is None else len(range(i, steps, count)) for i in range(count)]
-    makers = [functools.partial(_Rationed.make, env, share) for share in shares]
+    """`count` copies of an environment, here or each in a process.
+
+    Given `steps`, they take no more than that many together, and a `Collector` over them can be saved and restored.
+    """
+    shares = [None] * count if steps is None else _shares(steps, count)
+    makers = [functools.partial(Journal.make, env, i, share, processes) for i, share in enumerate(shares)]
     if not processes:
         return gym.vector.SyncVectorEnv(makers, autoreset_mode=AutoresetMode.DISABLED)
     try:  # Not forked: a child would inherit torch's thread pools in whatever state they were in.
@@ -88,11 +97,15 @@ class Collector:
             raise TillerError(f"The environment gave a reward that is not finite: {reward}.")
         reached, mask = observation, self._read_mask(observation, info)
         reached_mask, valid = mask, ~self._resetting
+        state, shown_next = decision.state, np.where(ended | self._resetting, 0, reward)
         if limit is not None and limit < len(valid):
-            valid &= valid.cumsum() <= limit
+            idle = valid & (valid.cumsum() > limit)  # These go on from where they were, if the budget is extended.
+            valid &= ~idle
+            state = reset_state(state, self.state, to_torch(idle, self._device))
+            shown_next = np.where(idle, self._reward, shown_next)
 
         self._returns += np.where(valid, reward, 0)
-        self.state, self._reward = decision.state, np.where(ended | self._resetting, 0, reward)
+        self.state, self._reward = state, shown_next
         if (restarting := ended | self._resetting).any():
             self.finished_returns += self._returns[ended & valid].tolist()
             self._returns[restarting] = 0
@@ -125,6 +138,32 @@ class Collector:
         self._observation, self._mask = observation, mask
         return experience
 
+    def state_dict(self) -> dict[str, Any]:
+        """The open episodes, as dicts, lists, arrays and tensors. It needs `make_vector_env` with `steps`."""
+        saved = {name.lstrip("_"): getattr(self, name) for name in _SAVED}
+        journals = cast(Any, self.envs).call("read_journal")
+        return saved | {"policy": optree.tree_leaves(self.state, namespace=NAMESPACE), "journals": journals}
+
+    def load_state_dict(self, state: Mapping[str, Any], steps: int) -> Any:
+        """Play the open episodes again, with `steps` left to take. Returns which went otherwise, and began anew."""
+        for name in _SAVED:
+            setattr(self, name, state[name.lstrip("_")])
+        structure = optree.tree_structure(self._initial_state, namespace=NAMESPACE)
+        self.state = structure.unflatten(to_torch(state["policy"], self._device))
+        shares = _shares(steps, self.envs.num_envs)
+        cut = ~np.array(cast(Any, self.envs).call("replay_journal", state["journals"], shares))
+        if cut.any():
+            _log.warning(
+                f"The open episode of {cut.sum()} of {len(cut)} environments did not replay alike from its seed, and is"
+                " truncated. The run carries on, but not bit for bit. Draw an environment's chance from its np_random."
+            )
+            fresh, info = self.envs.reset(options={"reset_mask": cut.copy()})
+            optree.tree_map_(lambda column, new: column.__setitem__(cut, new[cut]), self._observation, _copy(fresh))
+            self._mask = _merge(cut, self._read_mask(fresh, info), self._mask)
+            self._reward[cut] = self._returns[cut] = 0
+            self.state = reset_state(self.state, self._initial_state, to_torch(cut, self._device))
+        return cut
+
     def _read_mask(self, observation: Tree, info: Mapping[str, Any]) -> Any:
         if not self._choices:
             return None
@@ -147,6 +186,10 @@ class Collector:
     def _or_all_legal(self, mask: Any) -> Any:
         """Once there has been a mask there always is one, so that steps can be stacked."""
         return np.ones((self.envs.num_envs, self._choices), bool) if mask is None and self._masked else mask
+
+
+def _shares(steps: int, count: int) -> list[int]:
+    return [len(range(i, steps, count)) for i in range(count)]
 
 
 def _to_send(action: Tree) -> Tree:
@@ -172,28 +215,3 @@ def _merge(rows: Any, chosen: Any, others: Any) -> Any:
     if chosen is None and others is None:
         return None
     return np.where(rows[:, None], True if chosen is None else chosen, True if others is None else others)
-
-
-class _Rationed(gym.Wrapper[Any, Any, Any, Any]):
-    """Stands still once it has taken its share of a budget, since a vector environment steps all its copies."""
-
-    @classmethod
-    def make(cls, source: EnvSource, share: int | None) -> gym.Env[Any, Any]:
-        return make_env(source) if share is None else cls(make_env(source), share)
-
-    def __init__(self, env: gym.Env[Any, Any], share: int) -> None:
-        super().__init__(env)
-        self._left = share
-        self._latest: Any = None
-
-    def reset(self, **arguments: Any) -> tuple[Any, dict[str, Any]]:
-        self._latest, info = self.env.reset(**arguments)
-        return self._latest, info
-
-    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
-        if not self._left:
-            return self._latest, 0.0, False, False, {}
-        self._left -= 1
-        outcome = self.env.step(action)
-        self._latest = outcome[0]
-        return outcome

@@ -1,8 +1,8 @@
 """Changes to an environment that a run records, so that evaluation repeats them."""
 
 import copy
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from typing import Any, SupportsFloat
 
 import gymnasium as gym
@@ -34,10 +34,16 @@ def with_options(env: EnvSource, options: EnvOptions | None) -> EnvSource:
     return env if options in (None, EnvOptions()) else _Optioned(env, options)
 
 
+def drawing(env: EnvSource) -> Callable[[], gym.Env[Any, Any]]:
+    """A source of `env` that renders RGB frames. A function must see to that itself."""
+    return replace(env, draws=True) if isinstance(env, _Optioned) else _Optioned(env, EnvOptions(), draws=True)
+
+
 @dataclass(frozen=True)
 class _Optioned:
     source: EnvSource
     options: EnvOptions
+    draws: bool = False
 
     @property
     def name(self) -> str:
@@ -45,10 +51,10 @@ class _Optioned:
 
     def __call__(self) -> gym.Env[Any, Any]:
         options, arguments = self.options, dict[str, Any]()
-        if options.pixels:
+        if options.pixels or self.draws:
             arguments["render_mode"] = "rgb_array"
             if self.name.startswith(DEEPMIND_CONTROL):  # Its default camera does not follow the body.
-                side = min(options.pixels, 480)  # The height of MuJoCo's off-screen buffer.
+                side = min(options.pixels or 480, 480)  # The height of MuJoCo's off-screen buffer.
                 arguments["render_kwargs"] = {"camera_id": 0, "height": side, "width": side}
         env = make_env(self.source, **arguments)
         if isinstance(env.unwrapped, TeamEnv) and options != EnvOptions(max_episode_steps=options.max_episode_steps):

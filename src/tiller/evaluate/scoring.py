@@ -1,13 +1,16 @@
 """Seeded evaluation in a simulator."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
-from tiller.core import AgentConfig, EncoderFactory, Policy
+from tiller.core import AgentConfig, EncoderFactory, Policy, TillerError
 from tiller.envs.episodes import score_episodes
 from tiller.envs.making import EnvSource
+from tiller.envs.video import record_video, require_recordable
 from tiller.evaluate.opponents import PartlyRandom
 from tiller.evaluate.subjects import policy_and_env
 from tiller.training.hardware import use_threads
@@ -33,6 +36,7 @@ def eval(
     episodes: int = 10,
     seed: int = 0,
     random_members: Sequence[str] = (),
+    video: str | os.PathLike[str] | None = None,
     agent: type[AgentConfig] | None = None,
     encoder: EncoderFactory | None = None,
 ) -> Evaluation:
@@ -40,13 +44,20 @@ def eval(
 
     `env` defaults to the one the run was trained with, and gets the run's `EnvOptions`.
     `random_members` names members of a team, or groups such as "adversary", that act at random instead.
+    `video` names a new .mp4 or .gif file, for a film of the episode seeded `seed`.
     `agent` and `encoder` are as for `load_policy`.
     """
     policy, world = policy_and_env(run, env, agent, encoder)
     if random_members:
         policy = PartlyRandom(policy, random_members)
+    if video is not None:
+        if Path(video).exists():
+            raise TillerError(f"{video} exists, and nothing is overwritten. Choose another --video.")
+        require_recordable(world, Path(video).suffix.lower()[1:])
     with use_threads(1):  # Batches this small gain nothing from more, and the score then has one value on a machine.
         returns, of_members = score_episodes(policy, world, episodes, seed)
+        if video is not None:
+            record_video(policy, world, video, seed)
     return Evaluation(
         mean_return=float(np.mean(returns)),
         std_return=float(np.std(returns)),

@@ -38,6 +38,14 @@ def rebuild(
     blueprint: Mapping[str, Any], config_type: type[AgentConfig] | None, encoder: EncoderFactory | None
 ) -> Agent:
     """An untrained agent with the shapes of the one described. The user must hand over any code of their own."""
+    config = read_config(blueprint, config_type, encoder)
+    with preserve_rng():
+        return config.build(Setup(specs=read_specs(blueprint), updates=1, encoder=encoder))
+
+
+def read_config(
+    blueprint: Mapping[str, Any], config_type: type[AgentConfig] | None, encoder: EncoderFactory | None
+) -> AgentConfig:
     name = blueprint["agent"]
     config_type = config_type or CONFIGS.get(name)
     if config_type is None:
@@ -51,8 +59,6 @@ def rebuild(
         fix = "with an encoder of your own. Pass it again" if encoder is None else "without an encoder. Leave it out"
         raise TillerError(f"This run was trained {fix} (--encoder MODULE:NAME, or encoder= in Python).")
     try:
-        config = pydantic.TypeAdapter(config_type).validate_python(blueprint["settings"])
+        return pydantic.TypeAdapter(config_type).validate_python(blueprint["settings"])
     except pydantic.ValidationError as error:
         raise TillerError(f"The saved settings do not fit {config_type.__name__}: {error}") from None
-    with preserve_rng():
-        return config.build(Setup(specs=read_specs(blueprint), updates=1, encoder=encoder))

@@ -1,43 +1,49 @@
-"""Checkpoints on disk: a JSON manifest beside safetensors files, written whole or not at all."""
+"""Checkpoints on disk: a JSON manifest beside safetensors files, with the replay in parts that they share."""
 
-import json
-import os
+import contextlib
+import logging
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import safetensors.torch
+import torch
 from torch import Tensor
 
 from tiller.core import TillerError
+from tiller.data.dataset import Array
+from tiller.training.files import DamagedError, read_checked, read_json, sync_folder, write_json, write_tensors
 
-FORMAT = 1
-_KEPT = 2
-
-
-def write_synced(path: Path, content: bytes) -> None:
-    with path.open("wb") as file:
-        file.write(content)
-        file.flush()
-        os.fsync(file.fileno())
+_log = logging.getLogger("tiller")
+_REQUIRED = ("step", "finished", "agent", "settings", "own_encoder", "specs", "checksums", "replay", "best")
 
 
-def write_json(path: Path, data: Mapping[str, Any]) -> None:
-    write_synced(path, json.dumps({"format": FORMAT, **data}, indent=2).encode() + b"\n")
+class Checkpoint:
+    """One saved moment. Every file is checked against the manifest as it is read."""
 
+    def __init__(self, path: Path) -> None:
+        self.path, self.manifest = path, read_json(path / "manifest.json", *_REQUIRED)
 
-def read_json(path: Path, *required: str) -> dict[str, Any]:
-    try:
-        data = json.loads(path.read_bytes())
-        version = int(data["format"])
-    except (OSError, ValueError, KeyError, TypeError) as error:
-        raise TillerError(f"{path} is missing or damaged: {error}") from None
-    if version > FORMAT:
-        raise TillerError(f"{path} has format {version}, and this Tiller reads up to {FORMAT}. Upgrade Tiller.")
-    if missing := [key for key in required if key not in data]:
-        raise TillerError(f"{path} is damaged: it lacks {', '.join(missing)}.")
-    return data
+    def tensors(self, name: str) -> dict[str, Tensor]:
+        return safetensors.torch.load(self._content(name))
+
+    def replay_parts(self) -> Iterator[dict[str, Array]]:
+        for content in self._replay_contents():
+            yield {name: column.numpy() for name, column in safetensors.torch.load(content).items()}
+
+    def verify(self, names: Iterable[str]) -> None:
+        for name in names:
+            for _ in self._replay_contents() if name == "replay" else [self._content(name)]:
+                pass
+
+    def _content(self, name: str) -> bytes:
+        return read_checked(self.path / f"{name}.safetensors", self.manifest["checksums"].get(name))
+
+    def _replay_contents(self) -> Iterator[bytes]:
+        for part in self.manifest["replay"]:
+            yield read_checked(self.path.parent / "replay" / Path(part["file"]).name, part["checksum"])
 
 
 def list_checkpoints(folder: Path) -> list[Path]:
@@ -45,28 +51,85 @@ def list_checkpoints(folder: Path) -> list[Path]:
     return sorted((path for path in folder.glob("*") if path.name.isdecimal()), key=lambda path: int(path.name))
 
 
-def save_checkpoint(
-    folder: Path, step: int, manifest: Mapping[str, Any], parts: Mapping[str, Mapping[str, Tensor]]
-) -> None:
-    """Write each of `parts` as a safetensors file, then drop all but the newest checkpoints."""
-    partial = folder / f".{step}.partial"
-    partial.mkdir(parents=True)
-    try:
-        for name, tensors in parts.items():
-            # Copies, since safetensors refuses tensors that share memory.
-            copies = {key: tensor.detach().to("cpu", copy=True).contiguous() for key, tensor in tensors.items()}
-            write_synced(partial / f"{name}.safetensors", safetensors.torch.save(copies))
-        write_json(partial / "manifest.json", manifest)
-        partial.rename(folder / f"{step:09d}")
-    finally:
-        shutil.rmtree(partial, ignore_errors=True)
-    for old in list_checkpoints(folder)[:-_KEPT]:
-        shutil.rmtree(old)
+def checkpoint_path(folder: Path, step: int) -> Path:
+    return folder / f"{step:09d}"
 
 
-def read_tensors(checkpoint: Path, name: str) -> dict[str, Tensor]:
-    path = checkpoint / f"{name}.safetensors"
-    try:
-        return safetensors.torch.load(path.read_bytes())
-    except (OSError, safetensors.SafetensorError) as error:
-        raise TillerError(f"{path} is missing or damaged: {error}") from None
+def newest_whole(paths: list[Path], *names: str) -> Checkpoint:
+    """The last of `paths` whose manifest and named files are whole. Each damaged one after it is reported."""
+    faults: list[DamagedError] = []
+    for path in reversed(paths):
+        try:
+            (checkpoint := Checkpoint(path)).verify(names)
+        except DamagedError as fault:
+            faults.append(fault)
+            continue
+        for each in faults:
+            _log.warning(f"{each} Using the checkpoint {path.name} instead.")
+        return checkpoint
+    raise TillerError(f"{faults[0]} No earlier checkpoint can take its place.")
+
+
+class CheckpointWriter:
+    """Saves into `folder`, and keeps the newest `keep` checkpoints and the best."""
+
+    def __init__(self, folder: Path, keep: int, start: Checkpoint | None) -> None:
+        self._folder, self._keep = folder, keep
+        self._replay: list[dict[str, Any]] = start.manifest["replay"] if start else []
+        for path in list_checkpoints(folder):
+            if start and int(path.name) > int(start.path.name):  # Passed over, and its name is about to be needed.
+                shutil.rmtree(aside := path.with_suffix(".damaged"), ignore_errors=True)
+                path.rename(aside)
+
+    def save(
+        self,
+        manifest: Mapping[str, Any],
+        files: Mapping[str, Mapping[str, Tensor]],
+        new_rows: Iterable[Mapping[str, Array]] = (),
+        oldest_held: Array | None = None,
+    ) -> None:
+        """`new_rows` are the replay's changed parts, and `oldest_held` the first place in use in each lane."""
+        folder, step = self._folder, manifest["step"]
+        partial = folder / ".partial"
+        replay = [part for part in self._replay if oldest_held is None or np.any(part["newest"] >= oldest_held)]
+        try:
+            shutil.rmtree(partial, ignore_errors=True)
+            partial.mkdir(parents=True)
+            for number, rows in enumerate(new_rows):
+                replay.append(self._save_rows(f"{step:09d}-{number}.safetensors", rows, len(oldest_held)))  # type: ignore[arg-type]
+            checksums = {name: write_tensors(partial / f"{name}.safetensors", files[name]) for name in files}
+            write_json(partial / "manifest.json", {**manifest, "checksums": checksums, "replay": replay})
+            sync_folder(partial)
+            partial.rename(checkpoint_path(folder, step))
+            sync_folder(folder)
+        except OSError as error:
+            kept = list_checkpoints(folder)
+            advice = f"{kept[-1]} is whole" if kept else "There is no earlier one"
+            raise TillerError(
+                f"Cannot save a checkpoint: {error.strerror}. {advice}. Make room, then run `tiller resume`."
+            ) from None
+        finally:
+            shutil.rmtree(partial, ignore_errors=True)
+        self._replay = replay
+        self._prune(manifest["best"])
+
+    def _save_rows(self, name: str, rows: Mapping[str, Array], lanes: int) -> dict[str, Any]:
+        (folder := self._folder / "replay").mkdir(exist_ok=True)
+        checksum = write_tensors(folder / name, {key: torch.from_numpy(column) for key, column in rows.items()})
+        sync_folder(folder)
+        newest = np.full(lanes, -1)
+        np.maximum.at(newest, rows["lane"], rows["place"])
+        return {"file": name, "checksum": checksum, "newest": newest.tolist()}
+
+    def _prune(self, best: Mapping[str, Any] | None) -> None:
+        for path in list_checkpoints(self._folder)[: -self._keep]:
+            if not best or int(path.name) != best["step"]:
+                # Renamed first, so that a kill never leaves half a checkpoint under a good name.
+                shutil.rmtree(path.rename(self._folder / ".partial"))
+        needed: set[str] = set()
+        for path in list_checkpoints(self._folder):
+            with contextlib.suppress(DamagedError):
+                needed |= {part["file"] for part in Checkpoint(path).manifest["replay"]}
+        for path in self._folder.glob("replay/*"):
+            if path.name not in needed:
+                path.unlink()

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 from torch import Tensor
 
@@ -27,6 +27,12 @@ class Phase(Protocol):
     def report(self) -> dict[str, float]:
         """What the phase itself has measured since it was last asked."""
 
+    def state_dict(self) -> dict[str, Any]:
+        """All that it needs to carry on, but for the rows of a replay."""
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """The inverse of `state_dict`."""
+
 
 @dataclass(frozen=True)
 class Task:
@@ -37,11 +43,15 @@ class Task:
 
 
 def run_phases(
-    agent: Agent, phases: Iterable[Phase], record: Callable[[dict[str, Tensor]], None], tasks: Sequence[Task]
+    agent: Agent,
+    phases: Iterable[Phase],
+    record: Callable[[dict[str, Tensor]], None],
+    tasks: Sequence[Task],
+    stopped: Callable[[], object],
 ) -> None:
     for phase in phases:
-        intervals = [task.interval(phase) for task in tasks]
-        while (before := phase.done) < phase.budget:
+        while (before := phase.done) < phase.budget and not stopped():
+            intervals = [task.interval(phase) for task in tasks]
             with execution_mode(phase.mode):
                 for batch in phase.advance():
                     update = agent.update(batch)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -33,6 +33,12 @@ class Offline:
 
     def report(self) -> dict[str, float]:
         return {}
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"done": self.done}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.done = state["done"]
 
 
 class OffPolicy:
@@ -81,6 +87,15 @@ class OffPolicy:
     def report(self) -> dict[str, float]:
         return _episode_report(self.collector)
 
+    def state_dict(self) -> dict[str, Any]:
+        parts = {"collector": self.collector.state_dict(), "sampler": self.sampler.state_dict()}
+        return {"done": self.done, "updates": self.updates, **parts}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.done, self.updates = state["done"], state["updates"]
+        self.sampler.load_state_dict(state["sampler"])
+        self.sampler.truncate(self.collector.load_state_dict(state["collector"], self.budget - self.done))
+
 
 class OnPolicy:
     """Collects `length` steps from every environment, then hands them over as one batch."""
@@ -116,6 +131,13 @@ class OnPolicy:
 
     def report(self) -> dict[str, float]:
         return _episode_report(self.collector)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"done": self.done, "collector": self.collector.state_dict()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.done = state["done"]
+        self.collector.load_state_dict(state["collector"], self.budget - self.done)
 
 
 def _episode_report(collector: Collector) -> dict[str, float]:

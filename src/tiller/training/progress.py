@@ -2,6 +2,7 @@
 
 import datetime
 import time
+from collections.abc import Iterable
 
 from rich import progress
 from rich.console import Console
@@ -25,6 +26,7 @@ class Progress:
         )
         self._task = self._bar.add_task("")
         self._started = self._drawn = time.monotonic()
+        self._head_starts: dict[str, int] = {}
 
     def __enter__(self) -> "Progress":
         if not self._bar.disable:
@@ -38,11 +40,15 @@ class Progress:
     def say(self, line: str) -> None:
         self._console.print(line)
 
+    def begin(self, phases: Iterable[Phase]) -> None:
+        """Leave what a resumed run had already done out of the rate."""
+        self._head_starts, self._started = {phase.unit: phase.done for phase in phases}, time.monotonic()
+
     def show(self, phase: Phase) -> None:
         now, finished = time.monotonic(), phase.done == phase.budget
         if now - self._drawn < (_SECONDS_BETWEEN_LINES if self._bar.disable else 0.2) and not finished:
             return
-        rate = phase.done / max(now - self._started, 1e-9)
+        rate = (phase.done - self._head_starts.get(phase.unit, 0)) / max(now - self._started, 1e-9)
         left = datetime.timedelta(seconds=round((phase.budget - phase.done) / rate))
         line = f"{phase.done:,}/{phase.budget:,} {phase.unit}, {rate:,.1f} a second, {left} left"
         if self._bar.disable:

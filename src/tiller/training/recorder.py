@@ -1,34 +1,74 @@
 """What a run writes as it goes: metrics, evaluations and checkpoints."""
 
+import dataclasses
 import json
+import os
 import time
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from typing import Any, cast
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 from torch import Tensor, nn
 
-from tiller.core import Agent, NonFiniteError, check_finite
+from tiller.core import Agent, NonFiniteError, check_finite, preserve_rng, rng_state, set_rng_state
 from tiller.envs import play_episodes
 from tiller.envs.making import EnvSource
-from tiller.training.checkpoints import save_checkpoint
+from tiller.envs.video import record_video
+from tiller.training.checkpoints import Checkpoint, CheckpointWriter
+from tiller.training.files import pack, unpack, write_whole
 from tiller.training.loop import Phase
+from tiller.training.options import Options
+from tiller.training.phases import OffPolicy
 from tiller.training.progress import Progress
 from tiller.training.run import Run
+from tiller.training.stopping import Standings
 
 # Far from the seeds that people pass to `eval`, so that a final score is on episodes the run has never shown.
 _EVALUATION_SEED = 1_000_000
 
 
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Event:
+    """What a callback is shown each time a row of metrics is logged."""
+
+    run: Run
+    agent: Agent
+    metrics: Mapping[str, float]
+
+
+Callback: TypeAlias = Callable[[Event], bool | None]
+"""Returning True ends the run, with a checkpoint."""
+
+
+@dataclasses.dataclass(kw_only=True)
 class Recorder:
-    def __init__(
-        self, run: Run, agent: Agent, phases: Sequence[Phase], blueprint: Mapping[str, Any], progress: Progress
-    ) -> None:
-        self.run, self.agent, self.phases, self.blueprint, self.progress = run, agent, phases, blueprint, progress
-        self.updates, self.started = 0, time.monotonic()
+    """Tasks add to the step's row or ask for a checkpoint. `close_step` then writes each, once."""
+
+    run: Run
+    agent: Agent
+    phases: Sequence[Phase]
+    options: Options
+    blueprint: Mapping[str, Any]
+    progress: Progress
+    callbacks: Sequence[Callback]
+    signals: Sequence[int]
+    start: Checkpoint | None
+
+    def __post_init__(self) -> None:
+        self.updates, self.started, self.standings = 0, time.monotonic(), Standings()
         self.sums: dict[str, Tensor] = {}
         self.counts: Counter[str] = Counter()
+        self.stopped: str | None = None
+        """Why the run is ending early."""
+        self._row: dict[str, float] = {}
+        self._checkpoint_due = False
+        self._replay = next((phase.sampler for phase in self.phases if isinstance(phase, OffPolicy)), None)
+        if self.start:
+            self._restore(self.start)
+        self._writer = CheckpointWriter(self.run.path / "checkpoints", self.options.keep_checkpoints, self.start)
+        kept = [row for row in self.run.metrics if row["step"] <= self.step]  # Later steps are about to happen again.
+        write_whole(self.run.path / "metrics.jsonl", "".join(json.dumps(row) + "\n" for row in kept).encode())
 
     @property
     def step(self) -> int:
@@ -44,34 +84,84 @@ class Recorder:
 
     def log(self, phase: Phase) -> None:
         self._require_finite(self.sums)
-        self._write({name: float(total) / self.counts[name] for name, total in self.sums.items()} | phase.report())
+        self._row |= {name: float(total) / self.counts[name] for name, total in self.sums.items()} | phase.report()
+        self._row |= self._counters()
         self.sums.clear()
         self.counts.clear()
 
-    def evaluate(self, phase: Phase, env: EnvSource, episodes: int) -> None:
+    def evaluate(self, phase: Phase, env: EnvSource) -> None:
+        options, policy = self.options, self.agent.policy
         self._require_finite(self.sums | self._policy_tensors())
-        returns = play_episodes(self.agent.policy, env, episodes, _EVALUATION_SEED)
-        self._write({"mean_return": float(np.mean(returns)), "std_return": float(np.std(returns))})
-        self.progress.say(f"Mean return {np.mean(returns):,.1f} after {phase.done:,} {phase.unit}.")
+        returns = play_episodes(policy, env, options.eval_episodes, _EVALUATION_SEED)
+        if options.video:
+            record_video(policy, env, self.run.path / "videos" / f"{self.step:09d}.{options.video}", _EVALUATION_SEED)
+        mean = float(np.mean(returns))
+        self._row |= {"mean_return": mean, "std_return": float(np.std(returns))}
+        self.progress.say(f"Mean return {mean:,.1f} after {phase.done:,} {phase.unit}.")
+        self._checkpoint_due |= self.standings.enter(self.step, mean)
+        if options.stop_return is not None and mean >= options.stop_return:
+            self.stopped = f"the mean return reached {options.stop_return:g}"
+        elif options.patience and self.standings.since >= options.patience:
+            self.stopped = f"{options.patience} evaluations in a row set no new best"
 
-    def checkpoint(self, phase: Phase) -> None:
-        parts = {"policy": self._policy_tensors(), "agent": self.agent.state_dict()}
-        self._require_finite(self.sums | parts)
-        finished = all(each.done == each.budget for each in self.phases)
-        manifest = {**self._counters(), "finished": finished, **self.blueprint}
-        save_checkpoint(self.run.path / "checkpoints", self.step, manifest, parts)
+    def ask_for_checkpoint(self, phase: Phase) -> None:
+        self._checkpoint_due = True
 
-    def _counters(self) -> dict[str, int]:
+    def close_step(self, phase: Phase) -> None:
+        if self._row:
+            row = self._counters() | {"seconds": round(time.monotonic() - self.started, 3)}
+            row, self._row = row | self._row | row, {}
+            with (self.run.path / "metrics.jsonl").open("a") as file:
+                file.write(json.dumps(row) + "\n")
+            if self.callbacks:
+                with preserve_rng():
+                    answers = [call(Event(run=self.run, agent=self.agent, metrics=row)) for call in self.callbacks]
+                if any(answers):
+                    self.stopped = "a callback asked for it"
+        finished = bool(self.stopped) or all(each.done == each.budget for each in self.phases)
+        if self.signals:
+            self.stopped = self.stopped or "it was interrupted"
+        if self._checkpoint_due or self.stopped:
+            self._checkpoint(finished)
+
+    def _checkpoint(self, finished: bool) -> None:
+        files = {"policy": self._policy_tensors(), "agent": self.agent.state_dict()}
+        self._require_finite(self.sums | files)
+        with (self.run.path / "metrics.jsonl").open("a") as file:
+            os.fsync(file.fileno())
+        state = {
+            "updates": self.updates,
+            "seconds": time.monotonic() - self.started,
+            "sums": self.sums,
+            "counts": self.counts,
+            "standings": dataclasses.asdict(self.standings),
+            "phases": {phase.unit: phase.state_dict() for phase in self.phases if phase.done},
+            "generators": rng_state(),
+        }
+        manifest = {**self._counters(), "finished": finished, "best": self.standings.best, **self.blueprint}
+        rows = (self._replay.changed_rows(), self._replay.ring.oldest_held) if self._replay else ()
+        self._writer.save(manifest, files | {"loop": pack(state)}, *rows)
+        self._checkpoint_due = False
+
+    def _restore(self, checkpoint: Checkpoint) -> None:
+        state = unpack(checkpoint.tensors("loop"))
+        self.updates, self.started = state["updates"], time.monotonic() - state["seconds"]
+        self.sums, self.counts = state["sums"], Counter(state["counts"])
+        self.standings = Standings(**state["standings"])
+        for rows in checkpoint.replay_parts():
+            assert self._replay is not None
+            self._replay.load_rows(rows)
+        for phase in self.phases:
+            if phase.unit in state["phases"]:
+                phase.load_state_dict(state["phases"][phase.unit])
+        set_rng_state(state["generators"])  # Last, since an environment may draw from them as it is rebuilt.
+
+    def _counters(self) -> dict[str, float]:
         env_steps = sum(phase.done for phase in self.phases if phase.unit == "steps")
         return {"step": self.step, "updates": self.updates, "env_steps": env_steps}
 
     def _policy_tensors(self) -> dict[str, Tensor]:
         return cast(nn.Module, self.agent.policy).state_dict()
-
-    def _write(self, values: Mapping[str, float]) -> None:
-        row = {**self._counters(), "seconds": round(time.monotonic() - self.started, 3)}
-        with (self.run.path / "metrics.jsonl").open("a") as file:
-            file.write(json.dumps({**values, **row}) + "\n")
 
     def _require_finite(self, tensors: Mapping[str, Any]) -> None:
         try:

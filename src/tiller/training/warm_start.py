@@ -3,15 +3,15 @@
 from tiller.core import Agent, AgentConfig, Specs, TillerError
 from tiller.optim.discovery import restart_schedules
 from tiller.training.blueprint import read_specs
-from tiller.training.checkpoints import read_tensors
-from tiller.training.run import RunSource, last_checkpoint
+from tiller.training.run import RunSource, open_checkpoint
 
 
 class WarmStart:
     """A run's newest checkpoint: its networks, scalers and optimisers carry over, and its schedules start again."""
 
     def __init__(self, run: RunSource) -> None:
-        self._checkpoint, self._manifest = last_checkpoint(run)
+        self._checkpoint = open_checkpoint(run, "agent")
+        self._manifest = self._checkpoint.manifest
         self.specs: Specs = read_specs(self._manifest)
 
     def load_into(self, agent: Agent, config: AgentConfig) -> None:
@@ -20,8 +20,8 @@ class WarmStart:
             if getattr(config, name) != (earlier := self._manifest["settings"][name]):
                 raise TillerError(f"{name} cannot change under --init: the earlier run learned with {earlier}.")
         try:
-            agent.load_state_dict(read_tensors(self._checkpoint, "agent"))
+            agent.load_state_dict(self._checkpoint.tensors("agent"))
         except (TillerError, RuntimeError) as error:
             cause = str(error)[:300]
-            raise TillerError(f"{self._checkpoint} does not fit these settings or this encoder. {cause}") from None
+            raise TillerError(f"{self._checkpoint.path} does not fit these settings or encoder. {cause}") from None
         restart_schedules(agent)

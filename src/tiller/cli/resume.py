@@ -1,0 +1,57 @@
+from dataclasses import dataclass
+from pathlib import Path
+
+import tyro
+
+from tiller.cli._shared import import_named, leave_to_snapshot, parse
+from tiller.core import TillerError
+from tiller.training import resume
+
+
+@dataclass
+class Arguments:
+    """Carry on a run from its newest whole checkpoint. Options left out stay as they were."""
+
+    run: tyro.conf.Positional[Path]
+    """The run's folder."""
+    updates: int | None = None
+    """A new total of updates from the logs."""
+    env_steps: int | None = None
+    """A new total of steps in the environment."""
+    data: str | None = None
+    """Where the same logs are now."""
+    env: str | None = None
+    """The run's environment, if it imports a module."""
+    agent: str | None = None
+    """module:Config, for a run of your own agent."""
+    encoder: str | None = None
+    """module:name, for a run with your own encoder."""
+    checkpoint_every: int | None = None
+    """In the unit of the current phase."""
+    keep_checkpoints: int | None = None
+    """How many of the newest checkpoints to keep."""
+    eval_every: int | None = None
+    """In the unit of the current phase."""
+    eval_episodes: int | None = None
+    """Episodes in each evaluation; 0 for none."""
+    patience: int | None = None
+    """Stop after this many evaluations in a row without a new best."""
+    stop_return: float | None = None
+    """Stop once an evaluation reaches this mean return."""
+    device: str | None = None
+    """auto, cpu, cuda, cuda:N or mps."""
+    threads: int | None = None
+    """Another number changes the rounding, so the result is no longer exact."""
+    from_snapshot: bool = False
+    """Execute the source that the run keeps, in place of the installed code. Only for runs that you trust."""
+
+
+def main(argv: list[str]) -> None:
+    fixed = ("--agent.", "--columns.", "--env-options.", "--seed", "--preset", "--precision", "--config")
+    if flag := next((word for word in argv if word.startswith(fixed)), None):
+        raise TillerError(f"{flag} cannot change within a run. Start a new one from it: tiller train AGENT --init RUN.")
+    given = vars(parse(Arguments, "resume", argv))
+    if given.pop("from_snapshot"):
+        leave_to_snapshot(given["run"], "resume", argv)
+    run = resume(**given | {name: import_named(given[name]) for name in ("agent", "encoder")})
+    print(f"The run is in {run.path}.")

@@ -1,0 +1,101 @@
+"""Films of a policy's episodes, as MP4 or GIF."""
+
+import contextlib
+import importlib
+import importlib.util
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+import PIL.Image
+
+from tiller.core import Policy, TillerError, preserve_rng, seed_everything
+from tiller.envs.collector import Collector, make_vector_env
+from tiller.envs.episodes import acting
+from tiller.envs.making import EnvSource, env_name
+from tiller.envs.options import drawing
+
+MOST_FRAMES = {"mp4": 10_000, "gif": 1000}  # A GIF is held in memory until it is complete.
+
+
+def require_recordable(env: EnvSource, kind: str) -> None:
+    """Refuse a kind of file or an environment that cannot make a film."""
+    if kind not in MOST_FRAMES:
+        raise TillerError("A video's name must end in .mp4 or .gif.")
+    if kind == "mp4" and importlib.util.find_spec("imageio_ffmpeg") is None:
+        raise TillerError("MP4 needs an extra. In Tiller's folder, run: pip install '.[video]'. GIF needs none.")
+    with preserve_rng(), contextlib.closing(drawing(env)()) as made:
+        made.reset(seed=0)
+        _frame(made, env_name(env))
+
+
+def record_video(policy: Policy, env: EnvSource, path: str | os.PathLike[str], seed: int) -> None:
+    """Film the episode with this seed, one frame for each of the policy's steps, up to `MOST_FRAMES`."""
+    path = Path(path)
+    kind, partial = path.suffix.lower()[1:], path.with_name(f".partial-{os.getpid()}{path.suffix}")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with preserve_rng(), acting(policy) as device, contextlib.closing(make_vector_env(drawing(env), 1)) as envs:
+        seed_everything(seed)
+        filmed = _LastFrame(envs.envs[0], env_name(env))  # type: ignore[attr-defined]
+        envs.envs[0] = filmed  # type: ignore[attr-defined]
+        frames = _frames(Collector(envs, policy, seed, device), filmed, MOST_FRAMES[kind])
+        try:
+            (_write_gif if kind == "gif" else _write_mp4)(partial, frames, filmed.metadata.get("render_fps") or 30)
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+
+
+class _LastFrame(gym.Wrapper[Any, Any, Any, Any]):
+    """Draws after each step, since by the time the collector returns, a finished episode has been reset."""
+
+    def __init__(self, env: gym.Env[Any, Any], name: str) -> None:
+        super().__init__(env)
+        self.name = name
+
+    def step(self, action: Any) -> Any:
+        outcome = self.env.step(action)
+        self.frame = _frame(self.env, self.name)
+        return outcome
+
+
+def _frames(collector: Collector, filmed: _LastFrame, most: int) -> Iterator[np.ndarray]:
+    yield _frame(filmed, filmed.name)
+    for _ in range(most - 1):
+        step = collector.step(explore=False)
+        yield filmed.frame
+        if (step.terminated | step.truncated).all():
+            return
+
+
+def _frame(env: gym.Env[Any, Any], name: str) -> np.ndarray:
+    try:
+        frame: Any = env.render() if env.render_mode == "rgb_array" else None
+    except gym.error.DependencyNotInstalled as error:
+        raise TillerError(f"{name} cannot draw itself: {error}") from None
+    if np.ndim(frame) != 3 or np.shape(frame)[-1] != 3:
+        raise TillerError(f"A video needs RGB frames, which {name} does not draw under render_mode='rgb_array'.")
+    return np.array(frame, np.uint8, order="C")
+
+
+def _write_gif(path: Path, frames: Iterator[np.ndarray], rate: float) -> None:
+    pictures = (PIL.Image.fromarray(frame).quantize(method=PIL.Image.Quantize.FASTOCTREE) for frame in frames)
+    # Browsers slow down anything shorter than 20 ms.
+    next(pictures).save(path, save_all=True, append_images=pictures, duration=max(1000 / rate, 20), loop=0)
+
+
+def _write_mp4(path: Path, frames: Iterator[np.ndarray], rate: float) -> None:
+    first = next(frames)
+    write_frames = importlib.import_module("imageio_ffmpeg").write_frames
+    # Absolute, so that ffmpeg never takes the name for an option or a protocol.
+    film = write_frames(
+        str(path.absolute()), first.shape[1::-1], fps=rate, macro_block_size=2, ffmpeg_log_level="error"
+    )
+    with contextlib.closing(film):
+        film.send(None)
+        film.send(first)
+        for frame in frames:
+            film.send(frame)

@@ -1,0 +1,243 @@
+"""From settled settings to a finished run: build the agent and the phases, then hand over to the loop."""
+
+import contextlib
+import dataclasses
+import functools
+import logging
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from tiller import nn, optim
+from tiller.core import (
+    Agent,
+    AgentConfig,
+    EncoderFactory,
+    Setup,
+    Specs,
+    TillerError,
+    preserve_rng,
+    report_interval,
+    seed_everything,
+)
+from tiller.data import Columns, Dataset
+from tiller.data.fitting import fit_to_specs
+from tiller.data.loading import DataSource, as_dataset
+from tiller.envs import with_options
+from tiller.envs.making import EnvSource, env_name, require_fit, specs_from_env
+from tiller.envs.video import require_recordable
+from tiller.training.blueprint import agent_name, describe, read_specs
+from tiller.training.checkpoints import Checkpoint
+from tiller.training.defaults import idle_settings
+from tiller.training.files import write_json, write_whole
+from tiller.training.hardware import default_threads, resolve_device, use_threads
+from tiller.training.loop import Phase, Task, run_phases
+from tiller.training.options import Options, config_toml
+from tiller.training.planning import plan_phases, require_budgets_fit
+from tiller.training.progress import Progress
+from tiller.training.provenance import add_provenance
+from tiller.training.recorder import Callback, Recorder
+from tiller.training.reports import report
+from tiller.training.run import Run, locked, require_unused
+from tiller.training.snapshots import zip_sources
+from tiller.training.stopping import deferred_signals
+from tiller.training.trackers import Trackers, require_installed
+from tiller.training.warm_start import WarmStart
+
+_log = logging.getLogger("tiller")
+
+
+@dataclasses.dataclass(kw_only=True)
+class Job:
+    """A new run and a resumed one are built alike, so that the second differs only in the state that it loads."""
+
+    config: AgentConfig
+    options: Options
+    path: Path
+    data: DataSource | None
+    env: EnvSource | None
+    encoder: EncoderFactory | None
+    callbacks: Sequence[Callback]
+    progress: bool
+
+    def start(self, defaults: Mapping[str, Any]) -> Run:
+        """Begin in a new folder. `defaults` are the settings that the user did not choose."""
+        sources = zip_sources(self.options.snapshot)
+        with self._session():
+            earlier = WarmStart(self.options.init) if self.options.init else None
+            self._build(earlier.specs if earlier else None)
+            if earlier:
+                earlier.load_into(self.learner, self.config)
+            self._warn_of_what_does_nothing(defaults)
+            require_unused(self.path)
+            self._plan()
+            self.cleanup.enter_context(locked(self.path))
+            try:
+                (self.path / "metrics.jsonl").touch(exist_ok=False)  # Another run may have come and gone meanwhile.
+            except OSError as error:
+                raise TillerError(f"Cannot start a run in {self.path}: {error}") from None
+            write_whole(self.path / "source.zip", sources)
+            return self._train(None)
+
+    def carry_on(self, saved: Checkpoint | None) -> Run:
+        """Go on from `saved`, or from the beginning if the run stopped before it had any checkpoint."""
+        record = Run(self.path).config
+        with self._session():
+            self._build(read_specs(record))
+            if self.dataset and self.fingerprint != record["fingerprint"]:
+                raise TillerError(
+                    f"The logs in {self.dataset.source} have changed since this run began. Pass the original ones with"
+                    " --data, or start a new run with --init."
+                )
+            if saved:
+                self.learner.load_state_dict(saved.tensors("agent"))
+            elif self.options.init:
+                WarmStart(self.options.init).load_into(self.learner, self.config)
+            self._plan()
+            return self._train(saved)
+
+    @contextlib.contextmanager
+    def _session(self) -> Iterator[None]:
+        self.device = resolve_device(self.options.device)
+        self.world = None if self.env is None else with_options(self.env, self.options.env_options)
+        require_installed(self.options.trackers)
+        with preserve_rng(), contextlib.ExitStack() as self.cleanup:
+            if self.options.video and self.world:
+                require_recordable(self.world, self.options.video)
+            self.options = dataclasses.replace(self.options, seed=seed_everything(self.options.seed))
+            yield
+
+    def _build(self, specs: Specs | None) -> None:
+        """An earlier run's `specs` win over the environment's, and those over what the data suggests."""
+        options, owner = self.options, "the earlier run"
+        if self.world is not None and specs:
+            require_fit(specs, self.world)
+        elif self.world is not None:
+            specs, owner = specs_from_env(self.world), env_name(self.world)
+        self.dataset: Dataset | None = None
+        self.fingerprint = None
+        if self.data is not None:
+            read = as_dataset(self.data, options.columns)
+            self.fingerprint, self.dataset = read.fingerprint, fit_to_specs(read, specs, owner) if specs else read
+            specs = self.dataset.specs
+            for warning in self.dataset.warnings:
+                _log.warning(warning)
+        assert specs is not None
+        self.setup = Setup(
+            specs=specs,
+            updates=options.updates or 0,
+            env_steps=options.env_steps or 0,
+            statistics=self.dataset.statistics if self.dataset else None,
+            encoder=self.encoder,
+        )
+        seed_everything(options.seed)  # Again, in case making the environment drew anything.
+        with torch.device(self.device):
+            self.learner: Agent = self.config.build(self.setup)
+        self.blueprint = describe(self.config, self.setup)
+        name, pretrained = agent_name(type(self.config)), bool(options.init)
+        require_budgets_fit(self.learner, name, self.setup, has_data=bool(self.dataset), pretrained=pretrained)
+
+    def _warn_of_what_does_nothing(self, defaults: Mapping[str, Any]) -> None:
+        for sentence in idle_settings(self.config, defaults, self.options, self.setup, evaluates=self._evaluates):
+            _log.warning(sentence)
+        # An agent may step its policy by hand, as TRPO does, so only parameters outside the policy are suspect.
+        in_policy = {id(weight) for _, weight in optim.find_parameters(self.learner.policy)}
+        held = {path for path, weight in optim.find_parameters(self.learner) if id(weight) not in in_policy}
+        if uncovered := [path for path in optim.uncovered_parameters(self.learner) if path in held]:
+            _log.warning(f"No optimiser trains these parameters: {', '.join(uncovered)}.")
+
+    def _plan(self) -> None:
+        threads = self.options.threads or default_threads(self.learner.sampling, self.setup.specs)
+        self.options = dataclasses.replace(self.options, threads=threads)
+        self.cleanup.enter_context(use_threads(threads))
+        self.kernel = nn.choose_kernel(self.options.precision, self.device)
+        for module in optim.find_modules(self.learner):
+            nn.use_kernel(module, self.kernel)
+        self.phases = plan_phases(
+            self.learner,
+            self.setup,
+            self.dataset,
+            self.world,
+            pretrained=bool(self.options.init),
+            processes=self.options.env_processes,
+            device=self.device,
+            folder=self.path,
+            cleanup=self.cleanup,
+        )
+
+    def _train(self, saved: Checkpoint | None) -> Run:
+        options, record = self.options, self._record()
+        machine = {"device": str(self.device), "kernel": str(self.kernel), "threads": options.threads}
+        add_provenance(self.path, saved.manifest["step"] if saved else 0, record, machine)
+        write_whole(self.path / "config.toml", config_toml(record).encode())
+        write_json(self.path / "config.json", record)
+        run = Run(self.path)
+        with deferred_signals() as signals, Progress(self.progress) as display, Trackers(run) as send:
+            verb = f"Resuming at step {saved.manifest['step']:,}:" if saved else "Training"
+            preset = f" with the preset {options.preset}" if options.preset not in (None, "none") else ""
+            where = f"{self.path} ({self.device}, {self.kernel}, threads: {options.threads})"
+            display.say(f"{verb} {record['agent']}{preset} into {where}.")
+            recorder = Recorder(
+                run=run,
+                agent=self.learner,
+                phases=self.phases,
+                options=options,
+                blueprint=self.blueprint,
+                progress=display,
+                callbacks=[*([send] if options.trackers else []), *self.callbacks],
+                signals=signals,
+                start=saved,
+            )
+            tasks = [*self._tasks(recorder), Task(lambda phase: 1, display.show)]
+            display.begin(self.phases)
+            run_phases(self.learner, self.phases, recorder.record, tasks, lambda: recorder.stopped)
+            report(run)
+            if recorder.stopped:
+                hint = f" Carry on with: tiller resume {self.path}" if signals else ""
+                display.say(f"Stopped with a checkpoint at step {recorder.step:,}, since {recorder.stopped}.{hint}")
+        return run
+
+    @property
+    def _evaluates(self) -> bool:
+        return self.world is not None and self.options.eval_episodes > 0
+
+    def _tasks(self, recorder: Recorder) -> Iterator[Task]:
+        options = self.options
+        yield Task(_log_interval, recorder.log)
+        if self.world is not None and self._evaluates:
+            evaluate = functools.partial(recorder.evaluate, env=self.world)
+            yield Task(lambda phase: options.eval_every or -(-phase.budget // 5), evaluate)
+        yield Task(lambda phase: options.checkpoint_every or -(-phase.budget // 10), recorder.ask_for_checkpoint)
+        yield Task(lambda phase: 1, recorder.close_step)
+
+    def _record(self) -> dict[str, Any]:
+        """What config.json holds."""
+        data, options = self.dataset, dataclasses.asdict(self.options)
+        origin = {} if self.data is None else _origin(self.data)
+        in_code = {"data": data and not origin, "env": callable(self.env), "encoder": self.encoder}
+        return {
+            **options,
+            **origin,
+            "passed_in_code": [name for name, found in in_code.items() if found],
+            "fingerprint": self.fingerprint,
+            "column_order": dict(data.parts) if data else {},
+            "logged_return": float(data.returns.mean()) if data else None,
+            **self.blueprint,
+        }
+
+
+def _origin(data: DataSource) -> dict[str, Any]:
+    """The options that read the same logs again from any directory. There are none for logs made in code."""
+    if isinstance(data, str | os.PathLike):
+        return {"data": str(Path(data).absolute())}
+    if isinstance(data, Dataset) and os.path.exists(data.source):  # noqa: PTH110 (a source need not be a valid path)
+        return {"data": str(Path(data.source).absolute()), "columns": dataclasses.asdict(Columns(**data.columns))}
+    return {}
+
+
+def _log_interval(phase: Phase) -> int:
+    """A hundredth of the budget. Before the first such report, there is one at each power of two."""
+    return min(report_interval(phase.budget), 1 << max(phase.done.bit_length() - 1, 0))

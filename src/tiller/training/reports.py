@@ -1,0 +1,43 @@
+"""`report`: read runs, and write the page that compares them."""
+
+import os
+from pathlib import Path
+
+from tiller.core import TillerError
+from tiller.core.config import dotted
+from tiller.reporting import Trial, render_page
+from tiller.training.files import write_whole
+from tiller.training.run import Run, RunSource
+
+# Runs that differ only in other things are seeds of one experiment.
+_DEFINING = ("agent", "env", "env_options", "data", "fingerprint", "updates", "env_steps", "init", "precision")
+
+
+def report(*runs: RunSource, to: str | os.PathLike[str] | None = None) -> Path:
+    """Write one self-contained HTML page about `runs`, and return its path. Runs that differ only in seed are grouped.
+
+    By default it is report.html, in the folder of a single run and otherwise in the working directory.
+    """
+    opened = list({run.path.resolve(): run for run in map(Run, runs)}.values())
+    if not opened:
+        raise TillerError("Name at least one run to report on.")
+    path = Path(to or (opened[0].path / "report.html" if len(opened) == 1 else "report.html"))
+    if path.suffix.lower() not in (".html", ".htm"):
+        raise TillerError(f"A report is an HTML page, so {path} must end in .html.")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    unique = len({run.path.resolve().name for run in opened}) == len(opened)
+    trials = [_read(run, run.path.resolve().name if unique else str(run.path)) for run in opened]
+    write_whole(path, render_page(trials).encode(errors="replace"))
+    return path
+
+
+def _read(run: Run, name: str) -> Trial:
+    config = run.config
+    settings = dotted({key: config.get(key) for key in _DEFINING}) | dotted({"agent": config["settings"]})
+    return Trial(
+        name=name,
+        seed=config.get("seed"),
+        settings=settings,
+        metrics=run.metrics,
+        logged_return=config.get("logged_return"),
+    )

@@ -1,0 +1,101 @@
+"""`resume`: carry on a run from its newest whole checkpoint."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from tiller.core import AgentConfig, EncoderFactory, TillerError
+from tiller.data import Columns, Dataset
+from tiller.data.loading import DataSource
+from tiller.envs.ids import imports_module
+from tiller.envs.making import EnvSource
+from tiller.training.blueprint import read_config
+from tiller.training.checkpoints import newest_whole
+from tiller.training.job import Job
+from tiller.training.options import OPTION_NAMES, Options
+from tiller.training.recorder import Callback
+from tiller.training.run import Run, RunSource, locked
+from tiller.training.start import require_sense
+
+_log = logging.getLogger("tiller")
+
+
+def resume(
+    run: RunSource,
+    *,
+    updates: int | None = None,
+    env_steps: int | None = None,
+    data: DataSource | None = None,
+    env: EnvSource | None = None,
+    agent: type[AgentConfig] | None = None,
+    encoder: EncoderFactory | None = None,
+    checkpoint_every: int | None = None,
+    keep_checkpoints: int | None = None,
+    eval_every: int | None = None,
+    eval_episodes: int | None = None,
+    patience: int | None = None,
+    stop_return: float | None = None,
+    callbacks: Sequence[Callback] = (),
+    device: str | None = None,
+    threads: int | None = None,
+    progress: bool = True,
+) -> Run:
+    """Carry on a run. On the same machine and thread count, it ends bit for bit as if it had never stopped.
+
+    `updates` and `env_steps` are new totals, and the other options replace the recorded ones. `data` is for logs that
+    have moved or were made in code, and must hold the same steps. A run never names code to import, so your own
+    `agent`, `encoder` and `env` must be passed again.
+    """
+    given = {name: value for name, value in locals().items() if name in OPTION_NAMES and value is not None}
+    changes: dict[str, Any] = {name: value for name, value in given.items() if name not in ("data", "env")}
+    opened = Run(run)
+    if opened.path != Path(run):
+        raise TillerError(f"A run resumes from its newest checkpoint. To branch from {run}, train with --init.")
+    with locked(opened.path):
+        record = opened.config
+        recorded = {name: record[name] for name in OPTION_NAMES}
+        if isinstance(data, Dataset):
+            changes["columns"] = Columns()
+        options = Options(**recorded | changes | ({"env": env} if isinstance(env, str) else {}))
+        saved = newest_whole(opened.checkpoints, "policy", "agent", "loop", "replay") if opened.checkpoints else None
+        if saved:
+            _require_room(saved.manifest, options)
+            spent = saved.manifest["step"] == (options.updates or 0) + (options.env_steps or 0)
+            if spent or (saved.manifest["finished"] and not changes.keys() - {"columns"}):
+                _log.warning(f"{opened.path} has finished. To train on, give a larger --updates or --env-steps.")
+                return opened
+        data, env = _data(record, data), _env(record, env)
+        require_sense(options, has_data=data is not None, has_env=env is not None)
+        inputs = {"data": data, "env": env, "encoder": encoder, "callbacks": callbacks, "progress": progress}
+        job = Job(config=read_config(record, agent, encoder), options=options, path=opened.path, **inputs)  # type: ignore[arg-type]
+        return job.carry_on(saved)
+
+
+def _require_room(manifest: Mapping[str, Any], options: Options) -> None:
+    online = manifest["env_steps"]
+    offline = manifest["step"] - online
+    if online and (options.updates or 0) != offline:
+        raise TillerError(f"--updates cannot change: the run went online after {offline:,} updates.")
+    for flag, budget, done in (("--updates", options.updates, offline), ("--env-steps", options.env_steps, online)):
+        if (budget or 0) < done:
+            raise TillerError(f"{flag} is the run's whole budget, and {done:,} are already spent.")
+
+
+def _data(record: Mapping[str, Any], given: DataSource | None) -> DataSource | None:
+    if given is not None and record["fingerprint"] is None:
+        raise TillerError("This run had no logs. To bring some in, start a new run with --init.")
+    if given is None and "data" in record["passed_in_code"]:
+        raise TillerError("This run's logs were made in code. Pass them again: data= in Python, or --data PATH.")
+    return record["data"] if given is None else given
+
+
+def _env(record: Mapping[str, Any], given: EnvSource | None) -> EnvSource | None:
+    name = record["env"]
+    if given is None and "env" in record["passed_in_code"]:
+        raise TillerError("This run's environment was made in code. Pass it again: env= in Python, or --env ID.")
+    if given is None and name and imports_module(name):
+        raise TillerError(f"The run's environment imports a module, which opening a run never does. Pass --env {name}.")
+    if name and given not in (None, name):
+        raise TillerError(f"This run's environment is {name}. To move to another, start a new run with --init.")
+    return name if given is None else given

@@ -1,0 +1,52 @@
+"""What ends a run before its budget does: evaluations, and signals."""
+
+import contextlib
+import signal
+import threading
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass
+class Standings:
+    """The best evaluation so far, and how many have followed it."""
+
+    best: dict[str, Any] | None = None
+    since: int = 0
+
+    def enter(self, step: int, mean_return: float) -> bool:
+        """Whether this is a new best."""
+        improved = self.best is None or mean_return > self.best["mean_return"]
+        self.since = 0 if improved else self.since + 1
+        if improved:
+            self.best = {"step": step, "mean_return": mean_return}
+        return improved
+
+
+@contextlib.contextmanager
+def deferred_signals() -> Iterator[list[int]]:
+    """Note a first Ctrl-C or SIGTERM in the list yielded, and act on it on leaving. A second one acts at once."""
+    received: list[int] = []
+    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    # A signal that the caller ignores, as a shell does for its background jobs, stays ignored.
+    before = {number: handler for number in numbers if (handler := signal.getsignal(number)) != signal.SIG_IGN}
+
+    def restore() -> None:
+        for number, handler in before.items():
+            signal.signal(number, handler or signal.SIG_DFL)
+
+    def note(number: int, frame: object) -> None:
+        received.append(number)
+        restore()
+
+    for number in before:
+        signal.signal(number, note)
+    try:
+        yield received
+    finally:
+        restore()
+    if received:
+        if before[signal.Signals(received[0])] != signal.SIG_DFL:
+            signal.raise_signal(received[0])
+        raise SystemExit(128 + received[0])
