@@ -25,7 +25,7 @@ CASE = {"b": (0, 2, TERMINATED), "a": (0, 5, TRUNCATED)}
 
 
 class Shifts(ParallelEnv):
-    """Each member has (time it joins, time it leaves, how). All see the time, and the k-th by name earns 10^k times it."""
+    """Each member has (time it joins, time it leaves, how). All see the time, and the k-th earns 10^k times it."""
 
     def __init__(self, shifts=CASE, mask=None):
         self.shifts, self.possible_agents, self.mask = shifts, list(shifts), mask
@@ -175,7 +175,7 @@ class Blind(Shifts):
 
 
 class Stateless(Shifts):
-    state_space, metadata = spaces.Discrete(2), {}  # noqa: RUF012
+    state_space, metadata = spaces.Discrete(2), {}
 
 
 @pytest.mark.parametrize(

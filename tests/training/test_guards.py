@@ -31,7 +31,7 @@ def test_a_manifest_that_lacks_a_key_is_named(tmp_path):
     run = train(tmp_path)
     (run.checkpoints[-1] / "manifest.json").write_text('{"format": 1}')
     with pytest.raises(TillerError, match=r"manifest\.json is damaged"):
-        tiller.load_policy(run)
+        tiller.load_policy(run.checkpoints[-1])
 
 
 def test_a_malformed_environment_id_is_named(tmp_path):

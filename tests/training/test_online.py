@@ -5,12 +5,12 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
+from safetensors.torch import load_file
 
 import tiller
 from tiller import EnvOptions, TillerError, agents
 from tiller.cli import main
 from tiller.core import Replay
-from tiller.training.checkpoints import read_tensors
 
 TINY = {"hidden": (8,), "batch_size": 4}
 SMALL_TRANSFORMER = {"width": 8, "layers": 1, "context": 2, "batch_size": 4}
@@ -128,7 +128,7 @@ def test_init_inherits_settings_and_weights_and_restarts_schedules(train):
     counts = [
         [
             int(tensor)
-            for name, tensor in read_tensors(run.checkpoints[-1], "agent").items()
+            for name, tensor in load_file(run.checkpoints[-1] / "agent.safetensors").items()
             if "scheduler.steps" in name
         ]
         for run in (earlier, later)
@@ -145,7 +145,7 @@ def test_keyword_arguments_win_over_the_environments_preset(train):
     assert preset["tau"] != default.tau
     config = agents.SACConfig(**TINY, tau=default.tau)
     chosen, plain = (train(config, env="Pendulum-v1", env_steps=1, preset=name).config for name in (None, "none"))
-    assert (chosen["preset"], plain["preset"]) == ("classic-control", None)
+    assert (chosen["preset"], plain["preset"]) == ("classic-control", "none")
     assert chosen["settings"]["tau"] == default.tau
     assert chosen["settings"]["learning_rate"] == preset["learning_rate"] != plain["settings"]["learning_rate"]
 

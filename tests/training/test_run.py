@@ -10,7 +10,6 @@ import tiller
 from tiller import TillerError
 from tiller.agents import BCConfig
 from tiller.data import from_steps
-from tiller.training.checkpoints import save_checkpoint
 
 
 @pytest.fixture(scope="module")
@@ -67,17 +66,31 @@ def test_opening_a_run_imports_nothing_that_it_names(run, tmp_path, monkeypatch,
         (lambda folder: change(folder / "manifest.json", settings={"hidden": [5]}), "do not fit"),
         (lambda folder: (folder / "manifest.json").write_text("{"), "manifest.json is missing or damaged"),
         (lambda folder: (folder / "policy.safetensors").write_bytes(b"cut"), "safetensors is missing or damaged"),
-        (lambda folder: shutil.rmtree(folder.parent), "no checkpoint"),
+        (shutil.rmtree, "no checkpoint"),
     ],
 )
-def test_a_damaged_run_is_refused(run, damage, message):
-    damage(run.checkpoints[-1])
+def test_a_run_with_no_whole_checkpoint_is_refused(run, damage, message):
+    for folder in run.checkpoints:
+        damage(folder)
     with pytest.raises(TillerError, match=message):
         tiller.load_policy(run)
 
 
-def test_a_save_that_fails_leaves_the_earlier_checkpoints(run):
-    before = run.checkpoints
-    with pytest.raises(TypeError):
-        save_checkpoint(run.path / "checkpoints", 9, {"unwritable": object()}, {"policy": {"x": torch.zeros(1)}})
-    assert sorted((run.path / "checkpoints").iterdir()) == before
+def test_one_flipped_bit_is_named_and_the_checkpoint_before_is_used(run, caplog):
+    *_, before, newest = run.checkpoints
+    content = bytearray((newest / "policy.safetensors").read_bytes())
+    content[-1] ^= 1
+    (newest / "policy.safetensors").write_bytes(content)
+    torch.testing.assert_close(
+        dict(tiller.load_policy(run).state_dict()), load_file(before / "policy.safetensors"), rtol=0, atol=0
+    )
+    assert f"{newest / 'policy.safetensors'} is missing or damaged" in caplog.text
+    with pytest.raises(TillerError, match="checksum"):
+        tiller.load_policy(newest)
+
+
+def test_a_second_run_in_the_same_folder_is_refused_and_changes_nothing(run):
+    before = {path: path.read_bytes() for path in run.path.rglob("*") if path.is_file()}
+    with pytest.raises(TillerError, match="already in use"):
+        tiller.train(tiller.agents.PPOConfig(), env="CartPole-v1", env_steps=4, out=run)
+    assert before == {path: path.read_bytes() for path in run.path.rglob("*") if path.is_file()}

@@ -63,8 +63,9 @@ class Gears(gym.Env):
 def test_a_budget_that_no_interval_divides_is_met_exactly(train):
     run = train(Counting(), updates=101, checkpoint_every=40)
     first, last = run.metrics[0], run.metrics[-1]
-    assert (first["updates"], first["number"], last["updates"], last["number"]) == (2, 1.5, 101, 101)
-    assert [int(path.name) for path in run.checkpoints] == [80, 101]
+    assert (first["updates"], first["number"], last["updates"], last["number"]) == (1, 1, 101, 101)
+    assert [(row["updates"], row["number"]) for row in run.metrics[1:3]] == [(2, 2), (4, 3.5)]
+    assert [int(path.name) for path in run.checkpoints] == [40, 80, 101]
 
 
 def test_a_non_finite_loss_stops_the_run_and_the_last_good_checkpoint_loads(train, tmp_path, caplog):
@@ -73,7 +74,7 @@ def test_a_non_finite_loss_stops_the_run_and_the_last_good_checkpoint_loads(trai
     run = tiller.Run(tmp_path / "run")
     assert int(run.checkpoints[-1].name) == 4 and run.metrics[-1]["updates"] == 5
     assert np.isfinite(tiller.Actor(tiller.load_policy(run, agent=Counting))([100.0])).all()
-    assert "has not finished" in caplog.text
+    assert "had finished" in caplog.text
 
 
 def test_a_seed_fixes_the_run_and_the_callers_generator_is_left_alone(train):

@@ -66,6 +66,10 @@ class MADDPGConfig:
         default_factory=lambda: Replay(capacity=250_000, envs=32, warmup_steps=5000, updates_per_step=1 / 32)
     )
 
+    needs: ClassVar = {
+        "continuous": ("target_noise", "noise", "noise_scale"),
+        "discrete": ("gumbel_temperature", "epsilon"),
+    }
     presets: ClassVar[Presets] = {"matd3": {"critics": 2, "policy_delay": 2, "target_noise": 0.2}}
 
     def build(self, setup: Setup) -> "MADDPG":

@@ -23,7 +23,7 @@ def parse(arguments: type[T], command: str, argv: list[str], default: Any = tyro
 def parse_known(arguments: type[T], argv: list[str], default: Any = tyro.MISSING_NONPROP) -> T:
     """Only the flags that `arguments` has. Any others, and --help, are passed over."""
     options = {"add_help": False, "return_unknown_args": True, "default": default, "config": _style(default)}
-    return tyro.cli(arguments, args=argv, **options)[0]  # type: ignore[call-overload]
+    return tyro.cli(arguments, args=argv, **options)[0]
 
 
 def _style(default: Any) -> tuple[Any, ...]:

@@ -50,7 +50,7 @@ class TeamEnv(gym.Env[dict[str, Any], Mapping[str, Any]]):
         self._has_state = getattr(env, "state_space", None) is not None
         if self._has_state:
             parts["state"] = env.state_space
-        self.observation_space, self.action_space = spaces.Dict(parts), spaces.Dict(actions)  # type: ignore[assignment]
+        self.observation_space, self.action_space = spaces.Dict(parts), spaces.Dict(actions)
         self._acting: dict[str, Any] = {}
 
     def reset(

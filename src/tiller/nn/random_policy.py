@@ -1,5 +1,7 @@
 """A policy that ignores what it sees."""
 
+from typing import cast
+
 from torch import nn
 
 from tiller.core.batches import Decision, Step
@@ -37,5 +39,6 @@ class RandomPolicy(nn.Module):
         action = {}
         for i, (name, member) in enumerate(zip(team_members(self.specs), self.members, strict=True)):
             mask = masks[name].bool() | idle[:, i, None] if name in masks else None
-            action[name] = member.act(Step(observation=None, reward=step.reward, action_mask=mask), {}).action
+            alone = Step(observation=None, reward=step.reward, action_mask=mask)
+            action[name] = cast(RandomPolicy, member).act(alone, {}).action
         return action

@@ -35,10 +35,11 @@ class TeamCritic(nn.Module):
         places = [place for cohort in cohorts for place in cohort.places]
         doers = [place for cohort in cohorts for place in cohort.places for _ in range(cohort.action_size)]
         extra = situation + len(places) + len(doers) if central else 0
-        self.cohorts = nn.ModuleList(
+        self._cohorts = [
             _Critics(cohort, encoder, extra, doers, hidden, critics)
             for cohort, encoder in zip(cohorts, encoders, strict=True)
-        )
+        ]
+        self.cohorts = nn.ModuleList(self._cohorts)
         self.order = nn.Buffer(torch.tensor(places).argsort(), persistent=False)
         self._weights = list(self.parameters())
 
@@ -60,13 +61,13 @@ class TeamCritic(nn.Module):
                 weight.requires_grad_(True)
 
     def _values(self, view: TeamView, actions: list[Tensor], own: list[Tensor], critics: slice) -> Tensor:
-        features = [each.encoder(seen) for each, seen in zip(self.cohorts, view.observations, strict=True)]
+        features = [each.encoder(seen) for each, seen in zip(self._cohorts, view.observations, strict=True)]
         if self.central:
             joint = _side_by_side(actions, view.present)
             situation = self.read_state(view.state) if self.read_state else _side_by_side(features, view.present)
             situation = torch.cat([situation, torch.cat(view.present).squeeze(-1).T], -1)
         values = []
-        for each, seen, action in zip(self.cohorts, features, own, strict=True):
+        for each, seen, action in zip(self._cohorts, features, own, strict=True):
             others = [situation.expand(len(seen), -1, -1), joint * each.others] if self.central else []
             inputs = torch.cat([seen, action, *others], -1)
             values.append(torch.cat([net(inputs) for net in list(each.nets)[critics]], -1))

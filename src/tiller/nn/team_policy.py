@@ -93,8 +93,9 @@ class TeamPolicy(nn.Module):
         ]
 
     def initial_state(self, batch: int) -> Tree:
+        device = self._actors[0].places.device
         return {
-            f"noise_{i}": torch.zeros(batch, len(cohort.names), cohort.action_size, device=self.actors[i].places.device)
+            f"noise_{i}": torch.zeros(batch, len(cohort.names), cohort.action_size, device=device)
             for i, cohort in enumerate(self.cohorts)
             if not cohort.choices
         }

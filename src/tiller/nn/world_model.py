@@ -1,6 +1,5 @@
 """A world model: it encodes observations into the states of an RSSM, and predicts from those states."""
 
-import optree
 import torch
 from torch import Tensor, nn
 
@@ -138,9 +137,8 @@ class WorldModel(nn.Module):
         """The posterior's states (B, L, size), and each scalar loss by name, unweighted."""
         states, posterior, signals = self.observe(batch)
         dynamics, representation = self.rssm.divergences(states, posterior)
-        errors = optree.tree_map(
-            lambda x, y: (_flat(x, 2) - _flat(y, 2)).square().sum(-1), self.decode(states), signals
-        )
+        decoded = self.decode(states)
+        errors = {path: (_flat(decoded[path], 2) - _flat(seen, 2)).square().sum(-1) for path, seen in signals.items()}
         flags, cross_entropy = self.flags(states), nn.functional.binary_cross_entropy_with_logits
         # Nothing came with the first observation of an episode.
         outcomes = {

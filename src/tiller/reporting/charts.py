@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from html import escape
+from typing import Any
 
 import numpy as np
 
@@ -18,10 +19,10 @@ def chart(title: str, curves: Sequence[tuple[str, Curve]], marks: Sequence[float
     values = np.concatenate([np.ravel(curve[1:]) for _, curve in curves] + [np.array(marks)])
     ys = _ticks(values.min(), values.max(), height // 60)
 
-    def across(x: Floats | float) -> Floats:
+    def across(x: Floats | float) -> Any:
         return np.interp(x, xs[[0, -1]], [_LEFT, width - _RIGHT])
 
-    def up(y: Floats | float) -> Floats:
+    def up(y: Floats | float) -> Any:
         return np.interp(y, ys[[0, -1]], [height - _BOTTOM, _TOP])
 
     def points(x: Floats, y: Floats) -> str:
@@ -58,4 +59,4 @@ def _ticks(low: float, high: float, count: int) -> Floats:
         low, high = low - (abs(low) / 100 or 1), high + (abs(high) / 100 or 1)
     unit = 10.0 ** math.floor(math.log10((high - low) / count))
     gap = next(unit * times for times in (1, 2, 5, 10) if unit * times * count >= (high - low) * (1 - 1e-9))
-    return gap * np.arange(math.floor(low / gap), math.ceil(high / gap) + 1)
+    return gap * np.arange(math.floor(low / gap), math.ceil(high / gap) + 1, dtype=np.float64)

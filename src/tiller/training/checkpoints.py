@@ -92,7 +92,7 @@ class CheckpointWriter:
         folder, step = self._folder, manifest["step"]
         partial = folder / ".partial"
         replay = [part for part in self._replay if oldest_held is None or np.any(part["newest"] >= oldest_held)]
-        try:
+        with self.saving():
             shutil.rmtree(partial, ignore_errors=True)
             partial.mkdir(parents=True)
             for number, rows in enumerate(new_rows):
@@ -102,16 +102,22 @@ class CheckpointWriter:
             sync_folder(partial)
             partial.rename(checkpoint_path(folder, step))
             sync_folder(folder)
-        except OSError as error:
-            kept = list_checkpoints(folder)
-            advice = f"{kept[-1]} is whole" if kept else "There is no earlier one"
-            raise TillerError(
-                f"Cannot save a checkpoint: {error.strerror}. {advice}. Make room, then run `tiller resume`."
-            ) from None
-        finally:
-            shutil.rmtree(partial, ignore_errors=True)
         self._replay = replay
         self._prune(manifest["best"])
+
+    @contextlib.contextmanager
+    def saving(self) -> Iterator[None]:
+        """Explain a write that fails, as on a full disk, and give back the room that it took."""
+        try:
+            yield
+        except OSError as error:
+            kept = list_checkpoints(self._folder)
+            advice = f"{kept[-1]} is whole" if kept else "There is no checkpoint"
+            raise TillerError(
+                f"Cannot save the run: {error.strerror}. {advice}. Make room, then run `tiller resume`."
+            ) from None
+        finally:
+            shutil.rmtree(self._folder / ".partial", ignore_errors=True)
 
     def _save_rows(self, name: str, rows: Mapping[str, Array], lanes: int) -> dict[str, Any]:
         (folder := self._folder / "replay").mkdir(exist_ok=True)

@@ -240,4 +240,4 @@ def _origin(data: DataSource) -> dict[str, Any]:
 
 def _log_interval(phase: Phase) -> int:
     """A hundredth of the budget. Before the first such report, there is one at each power of two."""
-    return min(report_interval(phase.budget), 1 << max(phase.done.bit_length() - 1, 0))
+    return min(report_interval(phase.budget), 1 << phase.done.bit_length())

@@ -18,7 +18,8 @@ from tiller.data import Columns
 from tiller.envs import EnvOptions
 from tiller.nn import Precision
 
-_Arguments, _Result = ParamSpec("_Arguments"), TypeVar("_Result")
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
 _NONE = "None"  # TOML has no null, so a setting of the agent is cleared as it is on the command line.
 _LARGEST_FILE = 10_000_000
 

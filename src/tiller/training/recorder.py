@@ -111,7 +111,7 @@ class Recorder:
         if self._row:
             row = self._counters() | {"seconds": round(time.monotonic() - self.started, 3)}
             row, self._row = row | self._row | row, {}
-            with (self.run.path / "metrics.jsonl").open("a") as file:
+            with self._writer.saving(), (self.run.path / "metrics.jsonl").open("a") as file:
                 file.write(json.dumps(row) + "\n")
             if self.callbacks:
                 with preserve_rng():
@@ -127,7 +127,7 @@ class Recorder:
     def _checkpoint(self, finished: bool) -> None:
         files = {"policy": self._policy_tensors(), "agent": self.agent.state_dict()}
         self._require_finite(self.sums | files)
-        with (self.run.path / "metrics.jsonl").open("a") as file:
+        with self._writer.saving(), (self.run.path / "metrics.jsonl").open("a") as file:
             os.fsync(file.fileno())
         state = {
             "updates": self.updates,

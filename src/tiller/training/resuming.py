@@ -57,7 +57,9 @@ def resume(
         recorded = {name: record[name] for name in OPTION_NAMES}
         if isinstance(data, Dataset):
             changes["columns"] = Columns()
-        options = Options(**recorded | changes | ({"env": env} if isinstance(env, str) else {}))
+        if isinstance(env, str):
+            recorded["env"] = env
+        options = Options(**recorded | changes)
         saved = newest_whole(opened.checkpoints, "policy", "agent", "loop", "replay") if opened.checkpoints else None
         if saved:
             _require_room(saved.manifest, options)
