@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from tiller import agents, core, data, envs, nn, ops, optim, testing
     from tiller.core import TillerError, preset
-    from tiller.data import Columns, Dataset, inspect, load_dataset
+    from tiller.data import Columns, Dataset, convert, inspect, load_dataset
     from tiller.demonstration import demo
     from tiller.envs import Actor, EnvOptions
     from tiller.evaluate import collect, eval, imagine
@@ -21,6 +21,7 @@ _HOMES = {
     "Run": "training",
     "TillerError": "core",
     "collect": "evaluate",
+    "convert": "data",
     "demo": "demonstration",
     "eval": "evaluate",
     "imagine": "evaluate",
@@ -44,6 +45,7 @@ __all__ = [
     "TillerError",
     "agents",
     "collect",
+    "convert",
     "core",
     "data",
     "demo",

@@ -92,13 +92,15 @@ def test_the_environment_on_record_is_never_made(write, monkeypatch):
 @pytest.mark.parametrize(
     ("arguments", "metadata", "message"),
     [
-        ({"space": PICTURE, "observe": pictures}, {}, "JPEG"),
-        ({}, {"data_format": "arrow"}, "stored as arrow"),
         ({}, {"total_episodes": 3}, "holds 2 episodes"),
         ({}, {"observation_space": '{"type": "Tuple", "subspaces": []}'}, "Tuple space"),
         ({"observe": lambda counts: np.float32(counts[:-1])}, {}, "episode_0: observations has 2 rows; 2 steps need 3"),
         ({"observe": lambda counts: np.where(counts == 12, np.nan, counts)}, {}, "episode_1: observations is nan"),
-        ({"infos": lambda length: {"action_mask": np.tile([1, 0, 1, 1], (length + 1, 1))}}, {}, "row 1 is masked"),
+        (
+            {"infos": lambda length: {"action_mask": np.tile([1, 0, 1, 1], (length + 1, 1))}},
+            {},
+            "1 of episode 0 is masked",
+        ),
     ],
 )
 def test_refusals(write, arguments, metadata, message):

@@ -20,7 +20,7 @@ def test_a_break_in_the_observations_splits_the_episode_and_is_reported():
     data = from_steps([0, 1, 50, 51], [0.5] * 4, [0] * 4, [0, 0, 0, 1], next_observations=[1, 2, 51, 52])
     assert (data.lengths.tolist(), data.terminated.tolist()) == ([2, 2], [False, True])
     assert data.observations.tolist() == [0, 1, 2, 50, 51, 52]
-    assert len(data.warnings) == 1 and "first row 1," in data.warnings[0]
+    assert len(data.notes) == 1 and "first row 1," in data.warnings[0]
 
 
 def test_next_observations_of_another_dtype_make_no_break_and_keep_their_fractions():
@@ -53,7 +53,8 @@ def test_statistics_of_a_log():
         ({"rewards": np.zeros(10)}, "rewards has 10 rows, but actions has 3"),
         ({"rewards": np.zeros((3, 2))}, "one number a step"),
         ({"observations": {"arm": [[0, 0], [0, 0], [0, np.inf]]}}, r"observations.arm\[1\] is inf at row 2"),
-        ({"actions": ["a", "b", "a"]}, "must hold numbers"),
+        ({"rewards": ["a", "b", "a"]}, "must hold numbers"),
+        ({"observations": [[0], [0, 1], [0]]}, "rows of observations differ in shape"),
         ({"terminated": [0, 2, 0]}, "holds 2 at row 1"),
         ({"next_observations": np.zeros((3, 2))}, "keys and shapes"),
         ({"action_spec": Discrete(2, start=1)}, "hold 0 at row 0"),
@@ -68,7 +69,7 @@ def test_bad_arrays_are_named(change, message):
 def test_bounds_come_from_the_environment_and_else_from_the_data():
     data = fit(log([(0.5, 3.0), (2.5, 4.0)]), Box((2,), [-2, -np.inf], [2, np.inf]))
     assert data.specs.action == Box((2,), [-2, 3], [2, 4])
-    assert "1 of 2 actions lie outside" in data.warnings[-1]
+    assert "1 of 2 actions lie outside" in " ".join(data.warnings)
 
 
 def test_an_action_on_a_float32_bound_is_inside_it():

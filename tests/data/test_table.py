@@ -55,17 +55,19 @@ def test_a_file_as_people_save_it_reads_like_the_clean_one(read, form):
         (CLEAN.encode("utf-16"), "not UTF-8"),
         (CLEAN.replace(",2,", ",NaN,"), r"log \[1\].csv: column 'reward' holds 'NaN' in data row 2"),
         (CLEAN.replace("20.5", ""), "'obs' is empty in data row 1"),
-        (CLEAN.replace("1250", '"1,250"'), "holds '1,250' in data row 3"),
+        (CLEAN.replace("1250", '"1,250"'), r"'1,250' \(column 'obs', data row 3\)"),
         (SAVED["decimal commas"].replace("1250", "1.250"), r"'1.250' \(column 'obs', data row 3\)"),
         (CLEAN.replace(",2,1", ",2,2"), "'terminated' holds '2' in data row 2"),
-        ("Title\n\n" + CLEAN.replace(",2,1", ""), "Line: 5"),
+        ("Title\n\n" + CLEAN.replace(",2,1", ""), "data row 2 has 3 cells, but the header has 5"),
         (CLEAN.replace("terminated", "Reward"), "two columns named 'reward'"),
         (CLEAN.replace("reward", "profit"), "no reward column.*--columns.reward.*profit"),
-        ("obs,action,reward\n1,1,1\n", "where episodes end"),
         ("obs,action,action_cost,reward,done\n1,1,1,1,1\n", "'action_cost'.*--columns.action"),
         ("obs_0,obs_1,next_obs_0,action,reward,done\n1,1,1,1,1,1\n", "only some of the observations"),
-        ("episode,time,obs,action,reward\n1,31/01/24,0,0,0\n1,01/02/24,0,0,0\n", "'31/01/24'.*ISO date"),
-        ("episode,t,obs,action,reward\n1,0,0,0,0\n1,1,0,0,0\n1,0,0,0,0\n", "data rows 1 and 3 share the id '1'"),
+        ("episode,time,obs,action,reward\n1,31/01/24,0,0,0\n1,01/02/24,0,0,0\n", "'31/01/24'.*--columns.dates"),
+        (
+            "episode,t,obs,action,reward\n1,0,0,0,0\n1,1,0,0,0\n1,0,0,0,0\n",
+            "data row 1 and data row 3 share the id '1'",
+        ),
     ],
 )
 def test_a_bad_file_is_refused_by_its_cause(read, text, message):
@@ -86,7 +88,7 @@ def test_columns_are_named_exactly_or_by_pattern_and_keep_the_order_given(read):
     [
         ({"reward": "rewrd"}, "Did you mean 'reward'"),
         ({"action": ("reward",), "reward": "reward"}, "both the action and the reward"),
-        ({"time": "clock"}, "needs --columns.episode"),
+        ({"next_observation": ("clock", "done")}, "one column for each observation"),
     ],
 )
 def test_wrongly_named_columns_are_refused(read, columns, message):

@@ -1,8 +1,10 @@
 """The episode store, its samplers, and readers for logs."""
 
 from tiller.data.columns import Columns
+from tiller.data.converting import Conversion, convert
 from tiller.data.dataset import Dataset
-from tiller.data.loading import Inspection, inspect, load_dataset
+from tiller.data.inspection import Inspection, inspect
+from tiller.data.loading import load_dataset
 from tiller.data.replay import ReplaySampler
 from tiller.data.ring import Ring
 from tiller.data.samplers import TransitionSampler, WindowSampler, make_sampler
@@ -10,12 +12,14 @@ from tiller.data.steps import from_steps
 
 __all__ = [
     "Columns",
+    "Conversion",
     "Dataset",
     "Inspection",
     "ReplaySampler",
     "Ring",
     "TransitionSampler",
     "WindowSampler",
+    "convert",
     "from_steps",
     "inspect",
     "load_dataset",

@@ -2,18 +2,23 @@
 
 import functools
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
-import numpy.typing as npt
 
 from tiller.core.specs import Box, Specs, lookup, spec_leaves
 from tiller.core.statistics import Moments, Statistics
 from tiller.core.trees import Tree
+from tiller.data.diagnosis import diagnose
+from tiller.data.room import Array
 
-Array: TypeAlias = npt.NDArray[Any]
+__all__ = ["Array", "Dataset", "named_columns", "plain_row", "tree_like"]
+
+
+def plain_row(step: int) -> str:
+    return f"row {step}"
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -36,14 +41,16 @@ class Dataset:
     specs: Specs
     """As far as the data shows them: the bounds of a continuous action are the extremes logged, unless declared."""
     source: str = "the data"
-    source_rows: Array | None = None
-    """For a table, the data row that each step came from, counted from 1."""
+    locate: Callable[[int], str] = plain_row
+    """Where in the source a step came from, in words."""
+    action_owner: str | None = None
+    """Who declared the action space, in words. None if it was guessed from the values."""
     columns: Mapping[str, Any] = field(default_factory=dict)
     """How it was read, as JSON data: `load_dataset(source, columns=Columns(**columns))` reads it again."""
     parts: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     """For a table, the columns that play each part, in the order in which a policy takes or gives them."""
-    warnings: tuple[str, ...] = ()
-    """Every guess that reading made, and everything that training will leave out."""
+    notes: tuple[str, ...] = ()
+    """The warnings that arose in reading, and that the arrays alone no longer show."""
 
     def __repr__(self) -> str:
         return f"<Dataset of {self.episodes:,} episodes and {self.steps:,} steps, from {self.source}>"
@@ -66,6 +73,23 @@ class Dataset:
         """The undiscounted return of each episode."""
         return np.add.reduceat(self.rewards, self.starts, dtype=np.float64)
 
+    @functools.cached_property
+    def observation_starts(self) -> Array:
+        """The row of each episode's first observation."""
+        return self.starts + np.cumsum(self.has_final_observation) - self.has_final_observation
+
+    def locate_observation(self, row: int) -> str:
+        """Where in the source an observation came from, in words."""
+        episode = np.searchsorted(self.observation_starts, row, side="right") - 1
+        time, length = row - self.observation_starts[episode], self.lengths[episode]
+        place = self.locate(int(self.starts[episode] + min(time, length - 1)))
+        return place if time < length else f"the observation after {place}"
+
+    @functools.cached_property
+    def warnings(self) -> tuple[str, ...]:
+        """Every guess that reading made, all that training will leave out, and whatever else looks wrong."""
+        return (*self.notes, *diagnose(self))
+
     @property
     def arrays(self) -> dict[str, Array]:
         """Every stored array, by name."""
@@ -75,11 +99,13 @@ class Dataset:
 
     @functools.cached_property
     def fingerprint(self) -> str:
-        """A hash of every array's name, dtype, shape and values. The file that they came from plays no part."""
+        """A hash of every array's name, dtype, shape and values, and of action labels. The file plays no part."""
         whole = hashlib.sha256()
         for name, values in self.arrays.items():
             content = hashlib.sha256(np.ascontiguousarray(values).data).hexdigest()
             whole.update(f"{name} {values.dtype.name} {values.shape} {content}\n".encode())
+        if labels := getattr(self.specs.action, "labels", ()):
+            whole.update(repr(labels).encode())
         return whole.hexdigest()
 
     @functools.cached_property
@@ -103,3 +129,10 @@ def named_columns(name: str, tree: Tree) -> dict[str, Array]:
     if not isinstance(tree, Mapping):
         return {name: tree}
     return {path: leaf for key in sorted(tree) for path, leaf in named_columns(f"{name}.{key}", tree[key]).items()}
+
+
+def tree_like(like: Tree, name: str, columns: Mapping[str, Array]) -> Tree:
+    """The inverse of `named_columns`, given any tree with the same keys."""
+    if not isinstance(like, Mapping):
+        return columns[name]
+    return {key: tree_like(like[key], f"{name}.{key}", columns) for key in sorted(like)}

@@ -1,32 +1,56 @@
-"""Checks that logs fit an environment."""
+"""Puts logs under the specs of an environment, an earlier run or a file."""
 
 import dataclasses
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
-from tiller.core.errors import TillerError
-from tiller.core.specs import Box, Specs
+from tiller.core.specs import Box, Spec, Specs, spec_from_json, spec_to_json
+from tiller.core.trees import Tree
+from tiller.data.actions import fit_actions
+from tiller.data.checks import conform
 from tiller.data.dataset import Dataset
-from tiller.data.steps import conform, require_masks_fit, without_action_guess
+from tiller.data.diagnosis import listed
 
 
 def fit_to_specs(data: Dataset, specs: Specs, owner: str) -> Dataset:
-    """`data` under the `specs` of `owner`, which win over guesses. The data supplies any missing action bound."""
-    source = f"{data.source} does not fit {owner}"
-    observations = conform(data.observations, specs.observation, "observations", source, data.source_rows)
-    actions = conform(data.actions, specs.action, "actions", source, data.source_rows)
-    require_masks_fit(data.action_masks, specs.action, source)
-    action, warnings = specs.action, without_action_guess(data.warnings)
-    if isinstance(action, Box):
-        # Compared in float32, since a logged 0.7 lies just above a space's float32 bound of 0.7.
-        logged, low, high = (values.astype(np.float32, copy=False) for values in (actions, action.low, action.high))
-        outside = int(((logged < low) | (logged > high)).reshape(len(actions), -1).any(1).sum())
-        if outside == data.steps:
-            raise TillerError(f"{source}: every action lies outside its bounds, {action.low} to {action.high}.")
-        if outside:
-            warnings += (f"{outside:,} of {data.steps:,} actions lie outside the bounds of {owner}, and are clipped.",)
-        low = np.where(np.isfinite(action.low), action.low, actions.min(0))
-        high = np.where(np.isfinite(action.high), action.high, actions.max(0))
-        action = Box(action.shape, low, high, action.dtype)
-    specs = dataclasses.replace(specs, action=action)
-    return dataclasses.replace(data, observations=observations, actions=actions, specs=specs, warnings=warnings)
+    """`data` under the `specs` of `owner`, which win over guesses. The data supplies missing names and bounds."""
+    source, notes = f"{data.source} does not fit {owner}", list(data.notes)
+    observations, observation = _by_name(data.observations, data.specs.observation, specs.observation, owner, notes)
+    actions, action = _by_name(data.actions, data.specs.action, specs.action, owner, notes)
+    data = dataclasses.replace(
+        data,
+        observations=conform(observations, observation, "observations", source, data.locate_observation),
+        actions=actions,
+        specs=dataclasses.replace(specs, observation=observation, action=data.specs.action),
+        notes=tuple(notes),
+    )
+    return fit_actions(data, action, owner, source)
+
+
+def record_specs(data: Dataset) -> dict[str, Any]:
+    """What a converted file must hold for names, labels and bounds to come back, as JSON data."""
+    specs = {"observation": spec_to_json(data.specs.observation), "action": spec_to_json(data.specs.action)}
+    return specs | {"action_owner": data.action_owner}
+
+
+def recorded_specs(record: Mapping[str, Any]) -> Specs:
+    return Specs(observation=spec_from_json(record["observation"]), action=spec_from_json(record["action"]))
+
+
+def _by_name(values: Tree, held: Spec, wanted: Spec, owner: str, notes: list[str]) -> tuple[Tree, Spec]:
+    """Named columns in the order that `wanted` has them. If it has no names, it takes those of the log."""
+    if not (isinstance(held, Box) and isinstance(wanted, Box) and held.names and held.shape == wanted.shape):
+        return values, wanted
+    if not wanted.names:
+        return values, Box(wanted.shape, wanted.low, wanted.high, wanted.dtype, held.names)
+    ours, theirs = ([name.lower() for name in spec.names] for spec in (held, wanted))
+    if sorted(ours) != sorted(theirs):
+        notes.append(
+            f"The columns {listed(held.names)} stand, in this order, for {listed(wanted.names)} of {owner}. If that is"
+            " wrong, name them in the right order."
+        )
+    elif ours != theirs:
+        values = np.take(values, [ours.index(name) for name in theirs], 1)
+    return values, wanted

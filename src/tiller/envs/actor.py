@@ -49,6 +49,8 @@ class Actor:
 
     def _batch_of_one(self, value: Tree, spec: Spec, name: str) -> Tree:
         if isinstance(spec, Mapping):
+            if isinstance(value, tuple):  # A log's tuples were read as dicts with the keys "0", "1" and so on.
+                value = {str(at): part for at, part in enumerate(value)}
             return {key: self._batch_of_one(lookup(value, key), spec[key], f"{name} '{key}'") for key in spec}
         if isinstance(spec, Box) and spec.names and hasattr(value, "keys"):  # A pandas row has keys too.
             value = _in_order(dict(value), spec.names)

@@ -1,64 +1,128 @@
-"""Flat HDF5 logs, as D4RL and d3rlpy 1.x write them."""
+"""HDF5 logs: flat ones, as D4RL and d3rlpy 1.x write them, and d3rlpy 2.x's arrays for each episode."""
 
-from pathlib import Path
+import itertools
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any
 
 import h5py
 import numpy as np
 
 from tiller.core.errors import TillerError
-from tiller.core.specs import Box, Discrete, Spec
-from tiller.data.dataset import Array, Dataset
-from tiller.data.steps import action_guess, as_flags, check_columns, from_steps
+from tiller.core.specs import Discrete
+from tiller.core.trees import Tree
+from tiller.data import limits
+from tiller.data.actions import ids_as_integers, logged_range
+from tiller.data.checks import as_flags, require_columns, require_finite
+from tiller.data.dataset import Dataset, named_columns
+from tiller.data.diagnosis import listed
+from tiller.data.room import Spool, row_bytes, spans
+from tiller.data.sources import File
+from tiller.data.steps import EpisodeRows, Reading, Steps, assemble
 
 _REQUIRED = ("observations", "actions", "rewards", "terminals")
-_OPTIONAL = ("timeouts", "next_observations", "episode_terminals", "discrete_action")
 _FLAGS = ("terminals", "timeouts", "episode_terminals")
 
 
-def read_hdf5(path: Path) -> Dataset:
+def read_hdf5(file: File, reading: Reading) -> Dataset:
     try:
-        with h5py.File(path, "r") as file:
-            found = [name for name in _REQUIRED + _OPTIONAL if isinstance(file.get(name), h5py.Dataset)]
-            if missing := [name for name in _REQUIRED if name not in found]:
-                held = ", ".join(list(file)[:12])
-                raise TillerError(
-                    f"{path} lacks '{missing[0]}', so it is not a D4RL or d3rlpy 1.x log. It holds: {held}."
-                )
-            arrays = {name: np.asarray(file[name][()]) for name in found}
-    except OSError as error:
-        raise TillerError(f"{path} cannot be read as HDF5: {error}") from None
+        with h5py.File(file.path, "r") as root:
+            return (_read_episodes if "num_episodes" in root else _read_flat)(root, reading)
+    except (OSError, KeyError) as error:
+        raise TillerError(f"{file.name} cannot be read as HDF5: {error}") from None
 
-    source, discrete, warnings = str(path), arrays.pop("discrete_action", None), []
-    # Checked here as well as in `from_steps`, so that a message uses the file's own names.
-    arrays = {name: np.atleast_1d(values) for name, values in arrays.items()}
-    check_columns(arrays, source)
+
+def require_room(arrays: Iterable[Any], root: h5py.File, reading: Reading, before: int = 0) -> int:
+    """Check the size that `arrays` declare, on top of `before` bytes, ahead of reading them. Returns the sum."""
+    size = sum(len(each) * row_bytes(each) for each in arrays)
+    limits.require_credible(before + size, root.id.get_filesize(), reading.source)
+    reading.room.require(size)
+    return before + size
+
+
+def _read_flat(root: h5py.File, reading: Reading) -> Dataset:
+    source, notes = reading.source, reading.notes
+    if missing := [name for name in _REQUIRED if name not in root]:
+        raise TillerError(
+            f"{source} lacks '{missing[0]}', so it is not a D4RL or d3rlpy log. It holds: {listed(root)}."
+        )
+    arrays = {name: root[name] for name in (*_REQUIRED, *_FLAGS, "next_observations") if name in root}
+    arrays |= {name: _tree(arrays[name], source) for name in ("observations", "next_observations") if name in arrays}
+    if groups := [name for name, node in arrays.items() if isinstance(node, h5py.Group)]:
+        raise TillerError(f"{source}: {groups[0]} is a group, but must be one array.")
+    leaves = {path: leaf for name in arrays for path, leaf in named_columns(name, arrays[name]).items()}
+    require_columns(leaves, source)
+    require_room((leaf for path, leaf in leaves.items() if not path.startswith("next_")), root, reading)
+
     flags = {name: as_flags(arrays[name], name, source) for name in _FLAGS if name in arrays}
-    terminated, truncated = flags["terminals"], flags.get("episode_terminals", flags.get("timeouts"))
+    terminated = flags["terminals"]
     if "episode_terminals" in flags:
         # d3rlpy 1.x can set `terminals` a row early too, so only `episode_terminals` marks an end.
         if early := int((terminated & ~flags["episode_terminals"]).sum()):
-            warnings.append(f"'terminals' is set at {early:,} rows where no episode ends. Those flags are ignored.")
+            notes.append(f"'terminals' is set at {early:,} rows where no episode ends. Those flags are ignored.")
             terminated &= flags["episode_terminals"]
-    elif truncated is None and "next_observations" not in arrays:
-        warnings.append("There is no 'timeouts' array, so episodes that a time limit ended may be joined to the next.")
-    action_spec = None if discrete is None else _declared_action_spec(arrays["actions"], bool(discrete.any()))
-    if isinstance(action_spec, Discrete):
-        warnings.append(action_guess(action_spec))
-    return from_steps(
-        arrays["observations"],
-        arrays["actions"],
-        arrays["rewards"],
-        terminated,
-        truncated,
+    elif not (arrays.keys() & {"timeouts", "next_observations"} or reading.columns.episode_length):
+        notes.append(
+            "There is no 'timeouts' array, so episodes that a time limit ended may be joined to the next. Give the"
+            " limit with --columns.episode-length."
+        )
+    steps = Steps(
+        observations=arrays["observations"],
+        actions=reading.room.hold(arrays["actions"]),
+        rewards=reading.room.hold(arrays["rewards"]),
+        terminated=terminated,
+        truncated=flags.get("episode_terminals", flags.get("timeouts", np.zeros_like(terminated))),
         next_observations=arrays.get("next_observations"),
-        action_spec=action_spec,
-        source=source,
-        warnings=warnings,
     )
+    if "discrete_action" in root:  # This declares the kind of action, but neither their number nor their bounds.
+        require_finite(steps.actions, "actions", source)
+        discrete = np.any(root["discrete_action"])
+        steps.action_spec = Discrete(max(int(steps.actions.max()), 0) + 1) if discrete else logged_range(steps.actions)
+    return assemble(steps, reading)
 
 
-def _declared_action_spec(actions: Array, discrete: bool) -> Spec:
-    """The file declares the kind of action, but neither how many there are nor their bounds."""
-    if discrete:
-        return Discrete(max(int(actions.max()), 0) + 1)
-    return Box(actions.shape[1:] or (1,), actions.min(0), actions.max(0))
+def _tree(node: Any, source: str, depth: int = 0) -> Tree:
+    limits.require_shallow(depth, source)
+    if not isinstance(node, h5py.Group):
+        return node
+    limits.require_few_columns(len(node), source)
+    if not len(node):
+        raise TillerError(f"{source}: the group {node.name} is empty.")
+    return {key: _tree(node[key], source, depth + 1) for key in sorted(node)}
+
+
+def _read_episodes(root: h5py.File, reading: Reading) -> Dataset:
+    """A tuple of observations becomes a dict with the keys "0", "1" and so on."""
+    keys = list(itertools.takewhile(lambda key: f"observations_0_{key}" in root, map(str, itertools.count())))
+    suffixes = {f"observations_{key}": f"_{key}" for key in keys} or {"observations": ""}
+    spools, shapes = defaultdict[str, Spool](lambda: Spool(reading.room)), dict[str, tuple[int, ...]]()
+    lengths, terminated, declared = [], [], 0
+    for number in range(int(root["num_episodes"][()])):
+        source = f"{reading.source}, episode {number}"
+        arrays = {name: root[f"observations_{number}{suffix}"] for name, suffix in suffixes.items()}
+        arrays |= {name: root[f"{name}_{number}"] for name in ("actions", "rewards")}
+        require_columns(arrays, source)
+        declared = require_room(arrays.values(), root, reading, declared)
+        for name, values in arrays.items():
+            if values.shape[1:] != shapes.setdefault(name, values.shape[1:]):
+                raise TillerError(
+                    f"{source}: {name} has rows of shape {values.shape[1:]}, not {shapes[name]} as before."
+                )
+            for span in spans(values):
+                spools[name].append(values[span])
+        lengths.append(len(arrays["actions"]))
+        terminated.append(bool(root[f"terminated_{number}"][()]))
+    if not lengths:
+        raise TillerError(f"{reading.source} holds no episodes.")
+    held = {name: spool.finish() for name, spool in spools.items()}
+    require_finite(held["actions"], "actions", reading.source, locate := EpisodeRows(np.cumsum(lengths)))
+    ended, last = locate.flags(terminated)
+    steps = Steps(
+        observations={key: held[f"observations_{key}"] for key in keys} or held["observations"],
+        actions=ids_as_integers(held["actions"]),
+        rewards=held["rewards"],
+        terminated=ended,
+        truncated=last,
+        locate=locate,
+    )
+    return assemble(steps, reading)

@@ -1,0 +1,35 @@
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import tyro
+
+from tiller.cli._shared import parse, print_result
+from tiller.data import Columns, Conversion, convert
+from tiller.data.converting import Format
+
+
+@dataclass(kw_only=True)
+class Arguments:
+    """Rewrite a log as a memory-mapped store, Parquet or a Minari dataset, without holding it in memory."""
+
+    path: tyro.conf.Positional[str]
+    """The logs: a file, a folder, a pattern or a Minari id."""
+    to: Path
+    """A new path: NAME.tiller for a store, NAME.parquet for Parquet, or NAME-v0 for Minari."""
+    format: Format | None = None
+    """What to write, whatever --to ends in."""
+    json: bool = False
+    """Print one JSON object."""
+    columns: Columns = field(default_factory=Columns)
+
+
+def main(argv: list[str]) -> None:
+    given = parse(Arguments, "convert", argv)
+    print_result(
+        lambda: convert(given.path, to=given.to, format=given.format, columns=given.columns), given.json, _as_text
+    )
+
+
+def _as_text(done: Conversion) -> str:
+    wrote = f"Wrote {done.episodes:,} episodes and {done.steps:,} steps to {done.path} ({done.format})."
+    return "\n".join([*(f"Warning: {warning}" for warning in done.warnings), wrote])

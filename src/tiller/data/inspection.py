@@ -1,0 +1,78 @@
+"""A summary of what a log holds."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from tiller.core.specs import Box, Discrete, describe_spec, lookup, spec_leaves
+from tiller.data.columns import Columns
+from tiller.data.dataset import Dataset
+from tiller.data.diagnosis import listed
+from tiller.data.loading import DataSource, as_dataset
+from tiller.data.ranges import element_names, extremes
+
+_MOST_RANGES = 64
+
+
+@dataclass(frozen=True, kw_only=True)
+class Inspection:
+    """What a log holds. Returns are undiscounted, and `terminated` and `truncated` count episodes."""
+
+    episodes: int
+    steps: int
+    terminated: int
+    truncated: int
+    min_length: int
+    max_length: int
+    mean_return: float
+    min_return: float
+    max_return: float
+    observation: str
+    action: str
+    columns: dict[str, tuple[str, ...]]
+    """For a table, the columns that play each part."""
+    ranges: dict[str, tuple[float, float]]
+    """The least and the greatest value of each element, or of a whole array of more than 64."""
+    warnings: tuple[str, ...]
+
+
+def inspect(data: DataSource, *, columns: Columns | None = None) -> Inspection:
+    """Summarise a dataset, or any log that `load_dataset` reads."""
+    data = as_dataset(data, columns)
+    return Inspection(
+        episodes=data.episodes,
+        steps=data.steps,
+        terminated=int(data.terminated.sum()),
+        truncated=int((~data.terminated).sum()),
+        min_length=int(data.lengths.min()),
+        max_length=int(data.lengths.max()),
+        mean_return=float(data.returns.mean()),
+        min_return=float(data.returns.min()),
+        max_return=float(data.returns.max()),
+        observation=describe_spec(data.specs.observation),
+        action=_describe_action(data),
+        columns=dict(data.parts),
+        ranges=dict(_ranges(data)),
+        warnings=data.warnings,
+    )
+
+
+def _describe_action(data: Dataset) -> str:
+    spec = data.specs.action
+    if isinstance(spec, Box) and not data.action_owner:
+        return f"{spec}, bounded by the extremes logged"
+    if isinstance(spec, Box):
+        return f"{spec}, bounded within {spec.low.min():.6g} and {spec.high.max():.6g}"
+    return f"one of {listed(spec.labels)}" if isinstance(spec, Discrete) and spec.labels else str(spec)
+
+
+def _ranges(data: Dataset) -> Iterator[tuple[str, tuple[float, float]]]:
+    for part, tree in (("observation", data.observations), ("action", data.actions), ("reward", data.rewards)):
+        for path, leaf in spec_leaves(getattr(data.specs, part)).items():
+            if isinstance(leaf, Discrete) and leaf.labels:
+                continue
+            name, (low, high) = f"{part}.{path}" if path else part, extremes(lookup(tree, path))
+            if low.size > _MOST_RANGES:
+                yield name, (float(low.min()), float(high.max()))
+            else:
+                bounds = zip(map(float, low.flat), map(float, high.flat), strict=True)
+                yield from zip(element_names(name, leaf), bounds, strict=True)

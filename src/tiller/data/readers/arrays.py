@@ -1,0 +1,142 @@
+"""Logs held as named arrays: NPZ files, pickles, and arrays or data frames from Python."""
+
+import contextlib
+import zipfile
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from tiller.core.errors import TillerError
+from tiller.data.readers.unpickling import load_plain
+from tiller.data.sources import File, refusing_damage, require_modest_archive, unpacked
+from tiller.data.steps import Reading
+from tiller.data.tables.chunks import Chunk, Column, from_records, make_columns, require_equal_lengths
+from tiller.data.tables.parts import assign_parts, names_reward
+
+_CHUNK_BYTES = 2**22
+
+
+def read_npz(file: File, reading: Reading) -> Iterator[Chunk]:
+    with refusing_damage(file.name), zipfile.ZipFile(file.path) as archive, contextlib.ExitStack() as scratch:
+        require_modest_archive(archive, file.path, file.name)
+        arrays = {}
+        for member in archive.namelist():
+            name, plain = (
+                member.removesuffix(".npy"),
+                scratch.enter_context(unpacked(archive, member, reading.room.folder)),
+            )
+            if name != "infos":  # It is pickled, and never needed.
+                arrays[name] = _load_npy(plain, f"{file.name}: {name}")
+        if "indices" in arrays and "acts" in arrays:
+            yield from _imitation_episodes(arrays, file.name, reading)
+        else:
+            yield from read_object(arrays, file.name, reading)
+
+
+def read_pickle(file: File, reading: Reading) -> Iterator[Chunk]:
+    reading.room.require(file.path.stat().st_size)
+    with file.path.open("rb") as stream:
+        yield from read_object(load_plain(stream, file.name), file.name, reading)
+
+
+def read_object(log: Any, source: str, reading: Reading) -> Iterator[Chunk]:
+    """A frame, a dict of arrays, or a list of dicts that are each an episode or each a step."""
+    if isinstance(log, Mapping):
+        yield from _chunks(make_columns(log, source), source, reading)
+    elif hasattr(log, "__arrow_c_stream__") or hasattr(log, "reset_index"):
+        yield from _chunks(_frame_columns(log, source), source, reading)
+    elif not isinstance(log, list | tuple) or not all(isinstance(each, Mapping) for each in log):
+        raise TillerError(
+            f"{source} is of type {type(log).__name__}, but a log is a path, a data frame, a dict of arrays, or a list"
+            " of dicts."
+        )
+    elif log and any(np.isscalar(log[0][key]) for key in log[0] if names_reward(str(key), reading.columns)):
+        yield from _chunks(from_records(log, source), source, reading)
+    else:
+        for number, episode in enumerate(log):
+            name = f"{source}, episode {number}"
+            yield from _chunks(make_columns(episode, name), name, reading, is_episode=True)
+
+
+def _load_npy(path: Path, name: str) -> Any:
+    try:
+        with path.open("rb") as stream:
+            formats = np.lib.format
+            old = formats.read_magic(stream) == (1, 0)
+            _, _, dtype = (formats.read_array_header_1_0 if old else formats.read_array_header_2_0)(stream)
+            if not dtype.hasobject:
+                return np.asarray(np.load(path, mmap_mode="r"))
+            content = load_plain(stream, name)
+    except TillerError:
+        raise
+    except ValueError as error:
+        raise TillerError(f"{name} is not a whole NumPy array: {error}") from None
+    return content.item() if isinstance(content, np.ndarray) and not content.ndim else content  # Such as a dict.
+
+
+def _imitation_episodes(arrays: Mapping[str, Any], source: str, reading: Reading) -> Iterator[Chunk]:
+    """`indices` split the steps into episodes, and `obs` has one more row in each."""
+    starts, steps = [0, *arrays["indices"].tolist()], len(arrays["acts"])
+    wanted = {"obs": steps + len(starts), "rews": steps, "terminal": len(starts)}
+    for name, rows in wanted.items():
+        if (held := len(arrays.get(name, ()))) != rows:
+            raise TillerError(f"{source}: {name} has {held:,} rows, but acts and indices call for {rows:,}.")
+    for number, (start, end) in enumerate(zip(starts, [*starts[1:], steps], strict=True)):
+        if not 0 <= start < end <= steps:
+            raise TillerError(f"{source}: indices must rise, and stay within the {steps:,} rows of acts.")
+        episode = {name: arrays[name][start:end] for name in ("acts", "rews")}
+        episode["obs"] = arrays["obs"][start + number : end + number + 1]
+        episode["terminated"] = (np.arange(start, end) == end - 1) & bool(arrays["terminal"][number])
+        name = f"{source}, episode {number}"
+        yield from _chunks(make_columns(episode, name), name, reading, is_episode=True)
+
+
+def _frame_columns(frame: Any, source: str) -> list[Column]:
+    if not hasattr(frame, "reset_index"):
+        table = pa.table(frame)
+        named = list(zip(table.column_names, table.columns, strict=True))
+    else:
+        # pandas goes a column at a time, since one of mixed types would stop the rest.
+        index = [name for name in frame.index.names if name is not None and name not in frame.columns]
+        named = [(name, _from_pandas(cells)) for name, cells in (frame.reset_index(index) if index else frame).items()]
+    return [column for name, cells in named for column in make_columns({name: cells}, source)]
+
+
+def _from_pandas(series: Any) -> Any:
+    try:
+        return pa.array(series)
+    except (pa.ArrowException, OverflowError):
+        return series.tolist()
+
+
+def _chunks(columns: list[Column], source: str, reading: Reading, is_episode: bool = False) -> Iterator[Chunk]:
+    if is_episode:
+        columns = _with_closing_row(columns, source, reading)
+    columns = require_equal_lengths(columns, reading, source)
+    rows = len(columns[0][1])
+    count = max(_CHUNK_BYTES * rows // max(sum(cells.nbytes for _, cells in columns), 1), 1)
+    for at in range(0, max(rows, 1), count):
+        part = [(path, cells.slice(at, count)) for path, cells in columns]
+        yield Chunk(file=source, columns=part, is_array=True, is_episode=is_episode)
+
+
+def _with_closing_row(columns: list[Column], source: str, reading: Reading) -> list[Column]:
+    """An episode may hold T + 1 observations. Its other columns then gain an empty row, which closes it."""
+    lengths = {".".join(path): len(cells) for path, cells in columns}
+    parts = assign_parts({".".join(path): path for path, _ in columns}, reading.columns, source)
+    steps = lengths[parts["action"][0]]
+    if any(lengths[name] != steps + 1 for name in parts["observation"]):
+        return columns
+    for name in (parts["reward"][0], *parts["action"]):
+        if lengths[name] != steps:
+            raise TillerError(f"{source}: {name} has {lengths[name]:,} rows, but {parts['action'][0]} has {steps:,}.")
+    ids = parts.get("episode", ())
+    return [
+        (path, pa.concat_arrays([cells, cells[-1:] if ".".join(path) in ids else pa.nulls(1, cells.type)]))
+        if len(cells) == steps
+        else (path, cells)
+        for path, cells in columns
+    ]

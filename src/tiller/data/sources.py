@@ -1,0 +1,138 @@
+"""From a path, a folder or a pattern to the plain files that it stands for."""
+
+import bz2
+import contextlib
+import glob
+import gzip
+import lzma
+import re
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Callable, Generator, Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path, PurePath
+from typing import IO, Any
+
+import pyarrow as pa
+
+from tiller.core.errors import TillerError
+from tiller.data import limits
+
+_KINDS = {
+    suffix: kind
+    for kind, suffixes in {
+        "CSV": ".csv .tsv",
+        "Parquet": ".parquet .pq",
+        "JSON lines": ".jsonl .ndjson .json",
+        "NPZ": ".npz",
+        "pickle": ".pkl .pickle",
+        "HDF5": ".h5 .hdf5 .hdf",
+    }.items()
+    for suffix in suffixes.split()
+}
+_UNPACKERS: dict[str, Callable[[IO[bytes]], Any]] = {
+    ".gz": gzip.open,
+    ".bz2": bz2.open,
+    ".xz": lzma.open,
+    ".zst": lambda file: pa.CompressedInputStream(file, "zstd"),
+}
+_DAMAGED = (OSError, EOFError, RuntimeError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
+_BLOCK_BYTES = 2**22
+
+
+@dataclass(frozen=True)
+class File:
+    name: str
+    """What messages call it."""
+    path: Path
+    """Where its uncompressed bytes are."""
+    kind: str
+
+
+def is_pattern(path: Path) -> bool:
+    return not path.exists() and any(mark in str(path) for mark in "*?[")
+
+
+def find_files(path: Path) -> list[Path]:
+    """The logs at `path`, in the order of their names, with numbers compared as numbers."""
+    if path.is_file():
+        if not _is_log(path):
+            raise TillerError(f"{path} is not a kind of log that Tiller reads. Those end in {', '.join(_KINDS)}.")
+        return [path]
+    if path.is_dir():
+        found = [each for each in path.rglob("*") if not _is_hidden(each.relative_to(path))]
+    elif is_pattern(path):
+        found = list(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207 (the pattern may be absolute)
+    else:
+        raise TillerError(f"There is no file at {path}.")
+    if not (found := [each for each in found if _is_log(each) and each.is_file()]):
+        raise TillerError(f"There is no file at {path} that ends in one of {', '.join(_KINDS)}.")
+    return sorted(found, key=_natural)
+
+
+def plain_files(paths: Iterable[Path], scratch: Path | None) -> Generator[File, None, None]:
+    """Each log in `paths`. A compressed one is unpacked into `scratch`, and lasts until the next is asked for."""
+    for path in paths:
+        if (suffix := path.suffix.lower()) == ".zip":
+            with refusing_damage(str(path)), zipfile.ZipFile(path) as archive:
+                members = [each for each in map(PurePath, archive.namelist()) if _kind(each) and not _is_hidden(each)]
+                require_modest_archive(archive, path, str(path))
+                for member in sorted(members, key=_natural):
+                    with unpacked(archive, member.as_posix(), scratch) as plain:
+                        yield File(f"{path}/{member}", plain, _kind(member))
+        elif suffix in _UNPACKERS:
+            with refusing_damage(str(path)), path.open("rb") as raw, _scratch_file(scratch) as plain:
+                with _UNPACKERS[suffix](raw) as packed, plain.open("wb") as copy:
+                    while block := packed.read(_BLOCK_BYTES):
+                        limits.require_modest_unpacking(copy.tell() + len(block), raw.tell(), str(path))
+                        copy.write(block)
+                yield File(str(path), plain, _kind(path.with_suffix("")))
+        else:
+            yield File(str(path), path, _kind(path))
+
+
+def require_modest_archive(archive: zipfile.ZipFile, path: Path, name: str) -> None:
+    # The declared sizes can be trusted, since zipfile reads no further than they say.
+    limits.require_modest_unpacking(sum(each.file_size for each in archive.infolist()), path.stat().st_size, name)
+
+
+@contextlib.contextmanager
+def unpacked(archive: zipfile.ZipFile, member: str, scratch: Path | None) -> Iterator[Path]:
+    with _scratch_file(scratch) as plain:
+        with archive.open(member) as packed, plain.open("wb") as copy:
+            while block := packed.read(_BLOCK_BYTES):
+                copy.write(block)
+        yield plain
+
+
+@contextlib.contextmanager
+def refusing_damage(name: str) -> Iterator[None]:
+    try:
+        yield
+    except _DAMAGED as error:
+        raise TillerError(f"{name} cannot be unpacked: {error}") from None
+
+
+@contextlib.contextmanager
+def _scratch_file(scratch: Path | None) -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(dir=scratch, ignore_cleanup_errors=True) as folder:
+        yield Path(folder, "unpacked")
+
+
+def _kind(path: PurePath) -> str:
+    return _KINDS.get(path.suffix.lower(), "")
+
+
+def _is_log(path: Path) -> bool:
+    suffix = path.suffix.lower()
+    return suffix == ".zip" or bool(_kind(path.with_suffix("") if suffix in _UNPACKERS else path))
+
+
+def _is_hidden(path: PurePath) -> bool:
+    """Spark, macOS and spreadsheets leave such files beside a log."""
+    return any(part.startswith((".", "_", "~$")) for part in path.parts)
+
+
+def _natural(path: PurePath) -> list[Any]:
+    return [int(piece) if at % 2 else piece for at, piece in enumerate(re.split(r"(\d+)", str(path)))]
