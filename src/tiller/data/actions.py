@@ -1,6 +1,7 @@
 """What kind of thing a log's actions are: guessed from the values, or declared."""
 
 import dataclasses
+import unicodedata
 from collections.abc import Sequence
 
 import numpy as np
@@ -39,6 +40,11 @@ def ids_as_integers(actions: Array) -> Array:
         if len(values) == values[-1] - values[0] + 1 <= _MOST_GUESSED_CHOICES and abs(values[0]) < 2**53:
             return actions.astype(np.int64)
     return actions
+
+
+def loosely(label: Label) -> str:
+    """What is left of a label without letter case, Unicode form or a closing full stop."""
+    return unicodedata.normalize("NFKC", str(label)).casefold().removesuffix(".")
 
 
 def declare_actions(data: Dataset, columns: Columns, room: Room) -> Dataset:
@@ -102,9 +108,9 @@ def _relabel(data: Dataset, spec: Spec, source: str) -> tuple[Array, Spec]:
 
 
 def _numbered(logged: Sequence[Label], which: Array, spec: Discrete, data: Dataset, source: str) -> Array:
-    numbers: dict[Label, int] = {str(label).casefold(): at for at, label in enumerate(spec.labels)}
+    numbers: dict[Label, int] = {loosely(label): at for at, label in enumerate(spec.labels)}
     numbers |= {label: at for at, label in enumerate(spec.labels)}
-    found = np.array([numbers.get(label, numbers.get(str(label).casefold(), -1)) for label in logged])[which]
+    found = np.array([numbers.get(label, numbers.get(loosely(label), -1)) for label in logged])[which]
     if (unknown := (found < 0).reshape(len(found), -1).any(1)).any():
         step = int(unknown.argmax())
         raise TillerError(

@@ -1,6 +1,5 @@
 """Rewrites a log in another format, without holding it in memory."""
 
-import dataclasses
 import os
 import re
 from dataclasses import dataclass
@@ -9,9 +8,10 @@ from typing import Literal, TypeAlias, get_args
 
 from tiller.core.config import require_known
 from tiller.core.errors import TillerError
-from tiller.core.specs import Box
+from tiller.core.specs import Box, Spec, Specs
+from tiller.core.trees import map_tree
 from tiller.data.columns import Columns
-from tiller.data.dataset import Dataset
+from tiller.data.dataset import Array, Dataset
 from tiller.data.fitting import record_specs
 from tiller.data.loading import DataSource, as_dataset
 from tiller.data.output import require_free, scratch_beside
@@ -76,9 +76,17 @@ def _format_of(path: Path) -> Format:
 def _write_minari(path: Path, log: Dataset) -> tuple[str, ...]:
     from tiller.data.minari import episodes_of, write_minari
 
-    specs, action = log.specs, log.specs.action
-    if isinstance(action, Box) and log.actions.dtype == "float64":  # Values are stored in their space's dtype.
-        specs = dataclasses.replace(specs, action=Box(action.shape, action.low, action.high, "float64"))
+    def as_logged(spec: Spec, values: Array) -> Spec:  # Values are stored in the dtype of their space.
+        return (
+            Box(spec.shape, spec.low, spec.high, values.dtype)
+            if isinstance(spec, Box) and values.dtype.kind == "f"
+            else spec
+        )
+
+    specs = Specs(
+        observation=map_tree(as_logged, log.specs.observation, log.observations),
+        action=as_logged(log.specs.action, log.actions),
+    )
     write_minari(path, specs, episodes_of(log), {"tiller": record_specs(log)})
     if not (missing := int((~log.has_final_observation & ~log.terminated).sum())):
         return ()

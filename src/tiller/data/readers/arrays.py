@@ -30,10 +30,8 @@ def read_npz(file: File, reading: Reading) -> Iterator[Chunk]:
             )
             if name != "infos":  # It is pickled, and never needed.
                 arrays[name] = _load_npy(plain, f"{file.name}: {name}")
-        if "indices" in arrays and "acts" in arrays:
-            yield from _imitation_episodes(arrays, file.name, reading)
-        else:
-            yield from read_object(arrays, file.name, reading)
+        split = "indices" in arrays and "acts" in arrays
+        yield from read_object(list(_imitation_episodes(arrays, file.name)) if split else arrays, file.name, reading)
 
 
 def read_pickle(file: File, reading: Reading) -> Iterator[Chunk]:
@@ -53,12 +51,19 @@ def read_object(log: Any, source: str, reading: Reading) -> Iterator[Chunk]:
             f"{source} is of type {type(log).__name__}, but a log is a path, a data frame, a dict of arrays, or a list"
             " of dicts."
         )
-    elif log and any(np.isscalar(log[0][key]) for key in log[0] if names_reward(str(key), reading.columns)):
+    elif any(not np.ndim(each[key]) for each in log[:1] for key in each if names_reward(str(key), reading.columns)):
         yield from _chunks(from_records(log, source), source, reading)
     else:
         for number, episode in enumerate(log):
             name = f"{source}, episode {number}"
-            yield from _chunks(make_columns(episode, name), name, reading, is_episode=True)
+            yield from _chunks(make_columns(_flags_by_step(episode, reading), name), name, reading, is_episode=True)
+
+
+def _flags_by_step(episode: Mapping[Any, Any], reading: Reading) -> Mapping[Any, Any]:
+    """A single true or false for a whole episode, such as `terminated`, is a flag on its last step."""
+    steps = next((np.size(episode[key]) for key in episode if names_reward(str(key), reading.columns)), 0)
+    last = np.arange(steps) == steps - 1
+    return {key: last & each if isinstance(each, bool | np.bool_) else each for key, each in episode.items()}
 
 
 def _load_npy(path: Path, name: str) -> Any:
@@ -77,7 +82,7 @@ def _load_npy(path: Path, name: str) -> Any:
     return content.item() if isinstance(content, np.ndarray) and not content.ndim else content  # Such as a dict.
 
 
-def _imitation_episodes(arrays: Mapping[str, Any], source: str, reading: Reading) -> Iterator[Chunk]:
+def _imitation_episodes(arrays: Mapping[str, Any], source: str) -> Iterator[dict[str, Any]]:
     """`indices` split the steps into episodes, and `obs` has one more row in each."""
     starts, steps = [0, *arrays["indices"].tolist()], len(arrays["acts"])
     wanted = {"obs": steps + len(starts), "rews": steps, "terminal": len(starts)}
@@ -89,9 +94,7 @@ def _imitation_episodes(arrays: Mapping[str, Any], source: str, reading: Reading
             raise TillerError(f"{source}: indices must rise, and stay within the {steps:,} rows of acts.")
         episode = {name: arrays[name][start:end] for name in ("acts", "rews")}
         episode["obs"] = arrays["obs"][start + number : end + number + 1]
-        episode["terminated"] = (np.arange(start, end) == end - 1) & bool(arrays["terminal"][number])
-        name = f"{source}, episode {number}"
-        yield from _chunks(make_columns(episode, name), name, reading, is_episode=True)
+        yield episode | {"terminated": bool(arrays["terminal"][number])}
 
 
 def _frame_columns(frame: Any, source: str) -> list[Column]:

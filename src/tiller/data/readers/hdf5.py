@@ -1,6 +1,7 @@
 """HDF5 logs: flat ones, as D4RL and d3rlpy 1.x write them, and d3rlpy 2.x's arrays for each episode."""
 
 import itertools
+import math
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
@@ -16,12 +17,13 @@ from tiller.data.actions import ids_as_integers, logged_range
 from tiller.data.checks import as_flags, require_columns, require_finite
 from tiller.data.dataset import Dataset, named_columns
 from tiller.data.diagnosis import listed
-from tiller.data.room import Spool, row_bytes, spans
+from tiller.data.room import Rows, Spool, row_bytes, spans
 from tiller.data.sources import File
 from tiller.data.steps import EpisodeRows, Reading, Steps, assemble
 
 _REQUIRED = ("observations", "actions", "rewards", "terminals")
 _FLAGS = ("terminals", "timeouts", "episode_terminals")
+_SMALL_VALUES = 2**20
 
 
 def read_hdf5(file: File, reading: Reading) -> Dataset:
@@ -99,8 +101,8 @@ def _read_episodes(root: h5py.File, reading: Reading) -> Dataset:
     lengths, terminated, declared = [], [], 0
     for number in range(int(root["num_episodes"][()])):
         source = f"{reading.source}, episode {number}"
-        arrays = {name: root[f"observations_{number}{suffix}"] for name, suffix in suffixes.items()}
-        arrays |= {name: root[f"{name}_{number}"] for name in ("actions", "rewards")}
+        arrays = {name: _fetch(root, f"observations_{number}{suffix}") for name, suffix in suffixes.items()}
+        arrays |= {name: _fetch(root, f"{name}_{number}") for name in ("actions", "rewards")}
         require_columns(arrays, source)
         declared = require_room(arrays.values(), root, reading, declared)
         for name, values in arrays.items():
@@ -108,10 +110,10 @@ def _read_episodes(root: h5py.File, reading: Reading) -> Dataset:
                 raise TillerError(
                     f"{source}: {name} has rows of shape {values.shape[1:]}, not {shapes[name]} as before."
                 )
-            for span in spans(values):
-                spools[name].append(values[span])
+            for block in [values] if isinstance(values, np.ndarray) else (values[span] for span in spans(values)):
+                spools[name].append(block)
         lengths.append(len(arrays["actions"]))
-        terminated.append(bool(root[f"terminated_{number}"][()]))
+        terminated.append(bool(np.any(_fetch(root, f"terminated_{number}"))))
     if not lengths:
         raise TillerError(f"{reading.source} holds no episodes.")
     held = {name: spool.finish() for name, spool in spools.items()}
@@ -126,3 +128,13 @@ def _read_episodes(root: h5py.File, reading: Reading) -> Dataset:
         locate=locate,
     )
     return assemble(steps, reading)
+
+
+def _fetch(root: h5py.File, name: str) -> Rows:
+    """A small array is read at once, by h5py's low-level calls. `root[name][()]` costs several times as much."""
+    stored = h5py.h5d.open(root.id, name.encode())
+    shape, dtype = stored.shape, stored.dtype
+    if shape is None or math.prod(shape) > _SMALL_VALUES or dtype.kind not in "biuf":
+        return h5py.Dataset(stored)
+    stored.read(h5py.h5s.ALL, h5py.h5s.ALL, values := np.empty(shape, dtype))
+    return values

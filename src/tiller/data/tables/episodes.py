@@ -71,6 +71,11 @@ def _steps(scan: Scan, reading: Reading, guess_ids: bool) -> Steps:
             (each | (closed & np.roll(each, -1)))[kept] for each in (terminated, truncated, last)
         )
         step_rows, closed = rows[kept], closed[kept]
+        if not (scan.first.record or scan.first.is_episode):
+            reading.notes.append(
+                f"{closing.sum():,} rows, first {scan.places(rows[closing.argmax()])}, have no action and no reward."
+                " Each is taken as its episode's final observation, and is not counted as a step."
+            )
     locate = _Located(scan.places, step_rows)
     terminated, truncated = _endings(scan, reading, terminated, truncated, last, closed, locate)
 
@@ -152,7 +157,12 @@ def _endings(
     ends = flagged | last if closed is None else flagged | last | closed
 
     name = parts.get("terminated", [""])[0]
-    if "truncated" in parts:
+    if not name and "truncated" not in parts:
+        notes.append(
+            "No flag shows that a task ended, so every episode counts as truncated. If there is one, name it with"
+            " --columns.terminated."
+        )
+    elif "truncated" in parts:
         if is_done(name) and (both := int((terminated & truncated).sum())):
             notes.append(
                 f"{both:,} episodes end with both '{name}' and '{parts['truncated'][0]}', and count as truncated."

@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 
 from tiller.core.errors import TillerError
 from tiller.data import limits
+from tiller.data.actions import loosely
 from tiller.data.readers.rllib import is_packed
 from tiller.data.room import Array, Spool
 from tiller.data.steps import Reading
@@ -55,6 +56,7 @@ class Scan:
         self.parts = assign_parts(self.header, reading.columns, first.file)
         self.places, self.clock = Places(first.is_array), Clock(reading.columns.dates)
         self.ids, self.labels = dict[tuple[int, str], int](), dict[str, int]()
+        self._spellings = dict[str, str]()
         self.shapes = dict[str, tuple[int, ...]]()
         self._spools = defaultdict[tuple[str, ...], Spool](lambda: Spool(reading.room))
         self._blank = dict[tuple[str, ...], Array]()
@@ -212,10 +214,10 @@ class Scan:
                     f"{holds} {self._first_label} and {place}, so it is neither all numbers nor all words. Mend the"
                     f" cell that is wrong, or list the labels with {remedy}."
                 )
-            if not self._declared_labels and label.casefold() in map(str.casefold, self.labels):
+            if not self._declared_labels and (earlier := self._spellings.setdefault(loosely(label), label)) != label:
                 raise TillerError(
-                    f"{holds} {place}, which differs from an earlier label in letter case alone. List each action once"
-                    f" with {remedy}."
+                    f"{holds} {place}, which looks like another spelling of '{earlier}'. List each action once with"
+                    f" {remedy}."
                 )
         return self.labels.setdefault(label, len(self.labels))
 
