@@ -128,3 +128,21 @@ def test_the_probe_rejects_a_wrong_or_missing_operator():
 def test_an_unknown_precision_is_refused():
     with pytest.raises(TillerError, match="'fp16' is not a precision"):
         nn.choose_kernel("fp16")
+
+
+def test_a_transformer_in_bf16_is_close_to_itself_in_float32():
+    torch.manual_seed(0)
+    net, x = nn.CausalTransformer(64, 2, heads=2), torch.randn(4, 9, 64, requires_grad=True)
+    plain = net(x)
+    fast = on(kernels.Aten(torch.bfloat16), net)(x)
+    assert fast.dtype == torch.float32
+    assert 1e-4 < (fast - plain).abs().max() < 0.03
+    ours, theirs = (torch.cat([each.flatten() for each in gradients(y, net, x)]) for y in (fast, plain))
+    assert (ours - theirs).norm() < 0.03 * theirs.norm()
+
+
+def test_onednn_is_never_handed_a_weight_with_gaps(monkeypatch):
+    seen, x = [], torch.randn(64, 200)
+    monkeypatch.setattr(torch.ops.mkldnn, "_linear_pointwise", lambda x, weight, *rest: seen.append(weight))
+    kernels.OneDnn().matmul(x[:, :64], x[:, :100])
+    assert seen[0].is_contiguous() or seen[0].mT.is_contiguous()

@@ -98,7 +98,7 @@ class DecisionTransformer(nn.Module):
         # As in training, the window fills from the left, and slides once it is full.
         slots, rows = (
             torch.arange(self.acting_context, device=timestep.device),
-            torch.arange(len(timestep), device=timestep.device),
+            torch.arange(timestep.shape[0], device=timestep.device),
         )
         now = timestep.clamp(max=self.acting_context - 1)
         kept = (slots + (timestep > now)[:, None]) % self.acting_context

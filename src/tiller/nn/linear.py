@@ -32,6 +32,12 @@ class Linear(nn.Module):
     def forward(self, x: Tensor, subset: Subset = None) -> Tensor:
         return relu_stack(x, [self], subset)
 
+    @property
+    def fast_dtype(self) -> torch.dtype:
+        """What it computes in just now. Given that dtype it also answers in it, which spares two conversions."""
+        fast = self.may_use_bf16 and self.training and not torch.compiler.is_compiling()
+        return self.kernel.dtype if self.kernel and fast else torch.float32
+
     def extra_repr(self) -> str:
         return f"weight={tuple(self.weight.shape)}, kernel={self.kernel}"
 
@@ -51,20 +57,19 @@ def relu_stack(x: Tensor, layers: Sequence[Linear], subset: Subset = None) -> Te
         parameters = [parameter[subset] for parameter in parameters]
     flat = x.dim() == parameters[0].dim()
     rows = x if flat else x.reshape(*parameters[1].shape[:-1], -1, x.shape[-1])
-    # One layer on a few rows, as in a recurrent step, costs less than the call of a custom node.
-    worthwhile = len(layers) > 1 or rows.shape[-2] >= _FEW_ROWS
-    if (
-        worthwhile
-        and first.kernel
-        and first.training
-        and x.dtype == torch.float32
-        and not torch.compiler.is_compiling()
-    ):
+    if first.kernel and first.training and not torch.compiler.is_compiling() and _suits_fast_path(rows, layers):
         dtypes = [first.kernel.dtype if layer.may_use_bf16 else torch.float32 for layer in layers]
         y = _FastStack.apply(first.kernel, dtypes, rows, *parameters)
     else:
         y = _plain_stack(rows, parameters)
     return y if flat else y.view(*x.shape[:-1], y.shape[-1])
+
+
+def _suits_fast_path(rows: Tensor, layers: Sequence[Linear]) -> bool:
+    if rows.dtype != torch.float32:
+        return rows.dtype == layers[0].fast_dtype
+    # One layer on a few rows, as in a recurrent step, costs less than the call of a custom node.
+    return len(layers) > 1 or rows.shape[-2] >= _FEW_ROWS
 
 
 def _plain_stack(x: Tensor, parameters: Sequence[Tensor]) -> Tensor:
@@ -89,7 +94,7 @@ class _FastStack(torch.autograd.Function):
             y = kernel.linear(y, weight, bias, relu=i < len(dtypes) - 1)
         ctx.kernel = kernel
         ctx.save_for_backward(*operands, x, *parameters)
-        return _cast(y)
+        return _cast(y, x.dtype)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
@@ -97,19 +102,22 @@ class _FastStack(torch.autograd.Function):
         operands, inputs = saved[: -len(needed)], saved[-len(needed) :]
         if torch.is_grad_enabled():  # A second derivative is coming, and that needs autograd's own graph.
             wanted = [tensor for tensor, need in zip(inputs, needed, strict=True) if need]
-            found = iter(torch.autograd.grad(_plain_stack(inputs[0], inputs[1:]), wanted, grad, create_graph=True))
+            y = _plain_stack(_cast(inputs[0]), inputs[1:])
+            found = iter(torch.autograd.grad(y, wanted, _cast(grad), create_graph=True))
             return None, None, *(next(found) if need else None for need in needed)
         grads: list[Tensor | None] = [None] * len(needed)
         grad = grad.contiguous()
         for at in reversed(range(0, len(operands), 2)):
             x, weight = operands[at : at + 2]
             grad = _cast(grad, x.dtype)
-            if needed[at + 1]:
+            if needed[at + 1] and x.shape[-1] < _FEW_ROWS <= grad.shape[-1]:  # MKL is slow to give few columns.
+                grads[at + 1] = _cast(kernel.matmul(x.mT, grad)).mT.contiguous()
+            elif needed[at + 1]:
                 grads[at + 1] = _cast(kernel.matmul(grad.mT, x))
             if needed[at + 2]:
                 grads[at + 2] = _cast(grad.sum(-2))
             if at:
                 grad = kernel.relu_backward_(kernel.matmul(grad, weight), x)
             elif needed[0]:
-                grads[0] = _cast(kernel.matmul(grad, weight))
+                grads[0] = _cast(kernel.matmul(grad, weight), inputs[0].dtype)
         return None, None, *grads

@@ -47,6 +47,8 @@ class _Block(nn.Module):
 
     def forward(self, x: Tensor, future: Tensor, outputs: slice) -> Tensor:
         normed = self.attention_norm(x)
+        if self.query.fast_dtype == torch.bfloat16:  # The softmax and the residual stream stay in fp32.
+            normed = normed.bfloat16()
         if outputs == slice(None):
             asking = normed
         else:
@@ -56,20 +58,21 @@ class _Block(nn.Module):
             for projected in (self.query(asking), self.key(normed), self.value(normed))
         )
         weights = future.add(query @ key.mT, alpha=query.shape[-1] ** -0.5).softmax(-1)
-        attended = (self.dropout(weights) @ value).transpose(-2, -3).flatten(-2)
-        x = x + self.dropout(self.mix(attended))
-        return x + self.dropout(relu_stack(self.feed_norm(x), [self.widen, self.narrow]))
+        attended = (self.dropout(weights).to(value.dtype) @ value).transpose(-2, -3).flatten(-2)
+        x = self.dropout(self.mix(attended).to(x.dtype), onto=x)
+        return self.dropout(relu_stack(self.feed_norm(x), [self.widen, self.narrow]), onto=x)
 
 
 class _Dropout(nn.Dropout):
     """Dropout from 16 random bits an element, seeded by torch's generator, which is itself slow on a CPU."""
 
-    def forward(self, x: Tensor) -> Tensor:
-        if not self.training or self.p == 0:
-            return x
-        if not x.is_cpu or x.dtype != torch.float32 or torch.compiler.is_compiling():
-            return super().forward(x)
+    def forward(self, x: Tensor, onto: Tensor | None = None) -> Tensor:
+        """The result is added `onto` a tensor in the same pass."""
+        if not (self.training and self.p and x.is_cpu) or x.dtype != torch.float32 or torch.compiler.is_compiling():
+            x = super().forward(x) if self.training else x
+            return x if onto is None else onto + x
         dropped = min(round(self.p * 2**16), 2**16 - 1)
         bits = np.random.SFC64(int(torch.randint(2**62, ()))).random_raw(-(-x.numel() // 4)).view(np.uint16)
-        gain = np.multiply(bits[: x.numel()] >= dropped, np.float32(2**16 / (2**16 - dropped)))
-        return x * torch.from_numpy(gain).view(x.shape)
+        kept = torch.from_numpy((bits[: x.numel()] >= dropped).view(np.uint8)).view(x.shape).float()
+        gain = kept.mul_(2**16 / (2**16 - dropped))
+        return x * gain if onto is None else onto.addcmul(x, gain)
