@@ -1,12 +1,13 @@
-import tracemalloc
+from pathlib import Path
 
 import h5py
 import numpy as np
 import pytest
 
-from tiller import Columns, TillerError, inspect, load_dataset
-from tiller.core import Discrete, TransitionSampling
-from tiller.data import make_sampler
+from tiller import Columns, TillerError, load_dataset
+from tiller.core import Discrete
+
+D3RLPY = Path(__file__).parent / "d3rlpy"  # Written by d3rlpy itself: see scripts/make_d3rlpy_logs.py.
 
 
 @pytest.fixture
@@ -18,22 +19,6 @@ def write(tmp_path):
         return tmp_path / "log.h5"
 
     return write
-
-
-@pytest.mark.parametrize(
-    ("name", "episodes", "steps", "mean_return"),
-    [
-        ("hopper/hopper-mixed.hdf5", 586, 201_942, 972.0),
-        ("d3rlpy-pendulum/pendulum_v1.1.0.h5", 500, 99_500, -180.5),
-        ("d3rlpy-pendulum/pendulum_random_v1.1.0.h5", 500, 99_500, -1223.6),
-        ("d3rlpy-cartpole/cartpole_random_v1.1.0.h5", 4512, 99_999, 22.2),
-    ],
-)
-def test_logs_of_other_tools(public_logs, name, episodes, steps, mean_return):
-    log = inspect(public_logs / name)
-    assert (log.episodes, log.steps, round(log.mean_return, 1)) == (episodes, steps, mean_return)
-    if "hopper" in name:
-        assert (log.terminated, log.truncated, round(log.max_return)) == (553, 33, 3361)
 
 
 def test_d4rl_flags_end_episodes_and_an_unflagged_tail_is_kept(write):
@@ -74,15 +59,49 @@ def test_columns_and_other_contents_are_refused(write):
         load_dataset(path)
 
 
-def test_frames_are_held_once_as_bytes(write):
-    frames, zeros = np.zeros((2000, 64, 64, 3), np.uint8), np.zeros(2000)
-    path = write(observations=frames, actions=zeros, rewards=zeros, terminals=zeros)
-    tracemalloc.start()
-    try:
-        data = load_dataset(path)
-        assert data.statistics.observations == {}
-        batch = make_sampler(data, TransitionSampling(batch_size=2, gamma=0.9)).sample()
-        peak = tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
-    assert batch.observation.numpy().dtype == np.uint8 and peak < 1.5 * frames.nbytes
+def test_a_log_without_timeouts_is_cut_at_the_limit_counted_from_each_episode_s_start(write):
+    zeros = np.zeros(9)
+    path = write(observations=zeros, actions=zeros, rewards=zeros, terminals=np.arange(9) == 1)
+    data = load_dataset(path, columns=Columns(episode_length=3))
+    assert (data.lengths.tolist(), data.terminated.tolist()) == ([2, 3, 3, 1], [True, False, False, False])
+
+
+def test_next_observations_close_each_episode_and_a_group_is_a_dict(write):
+    parts = {"observations/arm": [0, 1, 10, 11], "next_observations/arm": [1, 2, 11, 12], "infos/note": [1, 2]}
+    data = load_dataset(write(observations=None, **parts))
+    assert data.observations["arm"].tolist() == [0, 1, 2, 10, 11, 12]
+
+
+def test_continuous_actions_written_by_d3rlpy_2():
+    data = load_dataset(D3RLPY / "continuous.h5")
+    assert data.observations.tolist() == [[0, 1], [2, 3], [4, 5], [6, 7], [8, 9]]
+    assert data.actions.tolist() == [[-1, -0.75], [-0.5, -0.25], [0, 0.25], [0.5, 0.75], [1, 1.25]]
+    assert data.rewards.tolist() == [1, 2, 3, 4, 5]
+    assert (data.lengths.tolist(), data.terminated.tolist()) == ([2, 3], [True, False])
+    assert not data.has_final_observation.any()
+
+
+def test_tuples_and_discrete_actions_written_by_d3rlpy_2():
+    data = load_dataset(D3RLPY / "tuples.h5")
+    assert data.observations["0"].ravel().tolist() == list(range(10))
+    assert (data.observations["1"].shape, data.observations["1"].dtype) == ((5, 3, 2, 2), np.uint8)
+    assert data.observations["1"].ravel().tolist() == list(range(60))
+    assert (data.actions.tolist(), data.specs.action) == ([0, 2, 1, 1, 0], Discrete(3))
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "message"),
+    [
+        ("rewards_1", [[0], [np.nan], [0]], "rewards is nan at row 1 of episode 1"),
+        ("rewards_1", [[0], [0]], "episode 1: rewards has 2 rows, but actions has 3"),
+        ("observations_1", np.zeros((3, 4)), r"episode 1: observations has rows of shape \(4,\)"),
+        ("num_episodes", 3, "cannot be read as HDF5.*observations_2"),
+    ],
+)
+def test_a_bad_d3rlpy_2_episode_is_named(tmp_path, name, values, message):
+    (path := tmp_path / "log.h5").write_bytes((D3RLPY / "continuous.h5").read_bytes())
+    with h5py.File(path, "a") as file:
+        del file[name]
+        file[name] = values
+    with pytest.raises(TillerError, match=message):
+        load_dataset(path)

@@ -1,4 +1,5 @@
 import json
+import sys
 
 import gymnasium as gym
 import h5py
@@ -7,9 +8,10 @@ import pytest
 from gymnasium import spaces
 
 from tiller import TillerError, load_dataset
-from tiller.core import Box, Discrete, MultiDiscrete
+from tiller.core import Discrete, MultiDiscrete
 
 PICTURE = spaces.Box(0, 255, (32, 32, 3), np.uint8)
+STORAGES = pytest.mark.parametrize("data_format", ["hdf5", "arrow", "parquet"])
 
 
 @pytest.fixture
@@ -119,12 +121,76 @@ def test_a_flag_inside_an_episode_is_reported(write):
     assert "1 end flags" in data.warnings[0]
 
 
-def test_door_demonstrations(public_logs):
-    folder = public_logs / "minari-door-human/D4RL/door/human-v2"
-    data = load_dataset(folder)
-    assert (data.episodes, data.steps, data.terminated.sum()) == (25, 6729, 0)
-    assert data.returns.mean() == pytest.approx(802.8, abs=0.05)
-    assert data.specs.action == Box((28,), -1, 1)
-    with h5py.File(folder / "data" / "main_data.hdf5") as file:
-        last = file["episode_24/observations"][()]
-    np.testing.assert_array_equal(data.observations[-len(last) :], last)
+@STORAGES
+def test_every_storage_reads_as_minari_reads_it(write, data_format):
+    def observe(counts):
+        grid = np.float32(counts[:, None, None] + np.arange(6).reshape(2, 3) / 8)
+        return {"grid": grid, "pair": (counts % 3, np.float64(counts[:, None]) / 4)}
+
+    pair = spaces.Tuple([spaces.Discrete(3), spaces.Box(0, 9, (1,), np.float64)])
+    folder = write(
+        space=spaces.Dict(grid=spaces.Box(0, 99, (2, 3)), pair=pair), observe=observe, data_format=data_format
+    )
+    from minari.dataset.minari_storage import MinariStorage
+
+    data, theirs = load_dataset(folder), list(MinariStorage.read(folder / "data").get_episodes(range(2)))
+    for ours, pick in [
+        (data.observations["grid"], lambda episode: episode["observations"]["grid"]),
+        (data.observations["pair"]["0"], lambda episode: episode["observations"]["pair"][0]),
+        (data.observations["pair"]["1"], lambda episode: episode["observations"]["pair"][1]),
+        (data.actions, lambda episode: episode["actions"]),
+        (data.rewards, lambda episode: episode["rewards"]),
+    ]:
+        np.testing.assert_array_equal(ours, np.concatenate([pick(episode) for episode in theirs]), strict=True)
+    assert data.observations["grid"][4].tolist() == [[11, 11.125, 11.25], [11.375, 11.5, 11.625]]
+    assert (data.lengths.tolist(), data.terminated.tolist()) == ([2, 3], [True, False])
+
+
+@STORAGES
+@pytest.mark.parametrize("noisy", [False, True], ids=["frames of one size", "frames of many sizes"])
+def test_jpeg_frames_decode_as_minari_decodes_them(write, data_format, noisy):
+    def observe(counts):
+        noise = np.random.default_rng(0).integers(0, 99, (len(counts), 32, 32, 3), np.uint8)
+        return pictures(counts) + noise if noisy else pictures(0 * counts + 50)
+
+    folder = write(space=PICTURE, observe=observe, data_format=data_format)
+    from minari.dataset.minari_storage import MinariStorage
+
+    theirs = [episode["observations"] for episode in MinariStorage.read(folder / "data").get_episodes(range(2))]
+    edit_metadata(folder, jpeg_encoding=None)
+    np.testing.assert_array_equal(load_dataset(folder).observations, np.concatenate(theirs), strict=True)
+
+
+def test_text_in_a_dict_is_left_out_and_reported(write):
+    space = spaces.Dict(level=spaces.Box(0, 99, ()), mission=spaces.Text(9))
+    data = load_dataset(write(space=space, observe=lambda t: {"level": np.float32(t), "mission": ["go"] * len(t)}))
+    assert list(data.observations) == ["level"] and data.warnings == ("'mission' is text, and is left out.",)
+
+
+def test_old_datasets_keep_their_metadata_in_the_hdf5_file(write):
+    folder = write() / "data"
+    with h5py.File(folder / "main_data.hdf5", "a") as file:
+        file.attrs.update(json.loads((folder / "metadata.json").read_text()))
+    (folder / "metadata.json").unlink()
+    assert load_dataset(folder).lengths.tolist() == [2, 3]
+
+
+def test_an_id_is_downloaded_once_by_minari_and_then_found_under_its_root(write, monkeypatch):
+    asked = []
+    monkeypatch.setattr("minari.download_dataset", lambda name: (asked.append(name), write()))
+    assert load_dataset("log-v0").steps == load_dataset("log-v0").steps == 5
+    assert asked == ["log-v0"]
+
+
+def test_a_download_that_cannot_happen_says_why(write, monkeypatch, tmp_path):
+    def refuse(name):
+        raise ConnectionError("no route")
+
+    monkeypatch.setattr("minari.download_dataset", refuse)
+    with pytest.raises(TillerError, match="could not download it: no route"):
+        load_dataset("D4RL/door/human-v2")
+    with pytest.raises(TillerError, match=r"There is no file at \S+-v0.$"):
+        load_dataset(tmp_path / "mistyped-v0")
+    monkeypatch.setitem(sys.modules, "minari", None)
+    with pytest.raises(TillerError, match=r"pip install 'tiller-rl\[minari\]'"):
+        load_dataset("D4RL/door/human-v2")

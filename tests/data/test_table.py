@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from tiller import Columns, TillerError, inspect, load_dataset
@@ -34,6 +36,14 @@ SAVED = {
     "decimal commas": CLEAN.replace(",", ";").replace(".", ","),
     "spaces and capitals": CLEAN.replace(",", " , ").upper(),
     "worded flags": CLEAN.replace(",0\n", ",False\n").replace(",1\n", ",TRUE\n"),
+    "yes and no": CLEAN.replace(",0\n", ",no\n").replace(",1\n", ",Yes\n"),
+    "words among digits": CLEAN.replace(",1\n", ",true\n"),
+    "bars": CLEAN.replace(",", "|"),
+    "quoted decimal commas": re.sub(r"(-?\d+)\.(\d+)", r'"\1,\2"', CLEAN),
+    "typeset minus": CLEAN.replace("-", "\N{MINUS SIGN}"),
+    "index column": "".join(f"{at or ''},{line}\n" for at, line in enumerate(CLEAN.splitlines())),
+    "all at once": "\ufeffPlant log;;;;\r\n\r\n"
+    + CLEAN.upper().replace(",", " ; ").replace(".", ",").replace(" 0\n", " NO\n").replace(" 1\n", " yes\n;;;;\r\n"),
     "trailing separator": CLEAN.replace("\n", ",\n"),
 }
 
@@ -54,6 +64,19 @@ def test_a_file_as_people_save_it_reads_like_the_clean_one(read, form):
         (CLEAN.splitlines()[0], "no rows"),
         (CLEAN.encode("utf-16"), "not UTF-8"),
         (CLEAN.replace(",2,", ",NaN,"), r"log \[1\].csv: column 'reward' holds 'NaN' in data row 2"),
+        (CLEAN.replace("20.5", "n/a"), r"log \[1\].csv: column 'obs' holds 'n/a' in data row 1"),
+        (CLEAN.replace("20.5", "no"), "column 'obs' holds 'no' in data row 1"),
+        (CLEAN.replace("-0.5", "off"), "column 'action' holds 'off' in data row 2"),
+        (CLEAN.replace("0.25", "off"), "'off' in data row 1 and '-0.5' in data row 2"),
+        (CLEAN.replace(",2,1", ",2,maybe"), "'terminated' holds 'maybe' in data row 2, where a flag"),
+        (CLEAN.replace("-0.5,2,1", ",,0") + "2,0,0,0,0\n1,0,0,0,0\n", "are empty in data row 2"),
+        (CLEAN + "Total,1291.5,0.5,0.5,1,\n", "data row 4 has 6 cells"),
+        (CLEAN.replace("21", '"21'), "data row 2 has 2 cells"),
+        ("obs;action;reward;done\n1.250;1;1;1\n", "'1.250'.*no cell shows whether"),
+        ("obs,action,reward\nyes,0,0\nno,0,0\nunknown,0,0\n", "holds 'unknown' in data row 3"),
+        ("obs,action,reward\n0,heat,0\n0,Heat,0\n", "'Heat' in data row 2.*another spelling of 'heat'"),
+        ("time,obs,action,reward\n23:59,0,0,0\n00:01,0,0,0\n", "has no date to tell midnight"),
+        ("time,obs,action,reward\n2024-01-31,0,0,0\nsoon,0,0,0\n", "'time' holds 'soon' in data row 2"),
         (CLEAN.replace("20.5", ""), "'obs' is empty in data row 1"),
         (CLEAN.replace("1250", '"1,250"'), r"'1,250' \(column 'obs', data row 3\)"),
         (SAVED["decimal commas"].replace("1250", "1.250"), r"'1.250' \(column 'obs', data row 3\)"),
@@ -166,3 +189,83 @@ def test_later_messages_count_the_rows_of_the_file_not_the_sorted_steps(read):
     assert data.lengths.tolist() == [2, 2] and warned(data, "first data row 2,")
     with pytest.raises(TillerError, match="hold 9 at data row 4"):
         fit_to_specs(data, Specs(observation=Box((1,)), action=Discrete(2)), "the plant")
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        ("2024-01-31T09:30:00Z", "2024-01-31T13:00:00Z", "2024-02-01T00:15:00Z"),
+        ("2024/1/31 9:30", "2024/1/31 13:00", "2024/2/1 0:15"),
+        ("31.01.2024 09:30", "31.01.2024 13:00", "01.02.2024 00:15"),
+        ("1/31/2024 9:30 AM", "1/31/2024 1:00 PM", "2/1/2024 12:15 AM"),
+        ("31-Jan-24 09:30", "31-Jan-24 13:00", "01-Feb-24 00:15"),
+        ("Wednesday, January 31st 2024 9:30", "Wednesday, January 31st 2024 13:00", "Thursday, February 1st 2024"),
+        ("45322,4", "45322,55", "45323,01"),
+    ],
+    ids=lambda times: times[0],
+)
+def test_any_spelling_of_dates_gives_the_same_order(read, times):
+    data = read("ep;time;obs;action;reward\n" + "".join(f"1;{times[at]};{at};0;0\n" for at in (2, 1, 0)))
+    assert data.observations.ravel().tolist() == [0, 1, 2]
+
+
+def test_dates_that_can_be_read_two_ways_need_a_word_only_if_the_order_depends_on_it(read):
+    text = "ep,date,obs,action,reward\n1,02/01/2024,1,0,0\n1,01/02/2024,2,0,0\n"
+    with pytest.raises(TillerError, match=r"column 'date' holds '02/01/2024' in data row 1.*--columns\.dates"):
+        read(text)
+    assert read(text, dates="day-first").observations.ravel().tolist() == [1, 2]
+    assert read(text, dates="month-first").observations.ravel().tolist() == [2, 1]
+    assert read(text.replace("01/02", "01/01")).observations.ravel().tolist() == [2, 1]
+
+
+def test_a_date_and_a_time_of_day_in_two_columns(read):
+    data = read("Time,Date,obs,action,reward\n00:10,2024-02-01,2,0,0\n23:50,2024-01-31,1,0,0\n")
+    assert data.observations.ravel().tolist() == [1, 2]
+
+
+def test_a_counter_that_starts_again_begins_an_episode_and_a_gap_is_reported(read):
+    data = read("t,obs,action,reward\n" + "".join(f"{t},0,0,0\n" for t in (0, 1, 2, 0, 1, 2, 5)))
+    assert data.lengths.tolist() == [3, 4]
+    assert warned(data, "'t' starts again 1 times") and warned(
+        data, "jumps inside an episode at 1 rows, first data row 7"
+    )
+
+
+def test_a_continuous_log_is_one_episode_unless_it_is_cut(read):
+    text = "obs,action,reward\n" + "0,0,1\n" * 7
+    assert read(text).lengths.tolist() == [7] and warned(read(text), "--columns.episode-length")
+    assert read(text, episode_length=3).lengths.tolist() == [3, 3, 1]
+
+
+@pytest.mark.parametrize(
+    ("lengths", "terminated"),
+    [([3, 3], [False] * 2), ([3, 2, 3, 3], [False, True, False, False]), ([3, 2, 4], [True] * 3)],
+)
+def test_done_at_a_constant_length_is_a_time_limit_and_is_reported(read, lengths, terminated):
+    text = "obs,action,reward,done\n" + "".join("0,0,0,0\n" * (length - 1) + "0,0,0,1\n" for length in lengths)
+    assert read(text).terminated.tolist() == terminated
+    assert warned(read(text), "after exactly 3 steps") != all(terminated)
+    assert read(text, terminated="done").terminated.all()
+
+
+def test_a_row_without_action_and_reward_is_the_final_observation(read):
+    data = read("ep,obs,action,reward\n1,0,1,5\n1,1,,\n2,10,0,6\n")
+    assert data.observations.ravel().tolist() == [0, 1, 10]
+    assert (data.returns.tolist(), data.has_final_observation.tolist()) == ([5, 6], [True, False])
+    assert warned(data, "1 rows, first data row 2, have no action and no reward")
+
+
+def test_the_rest_of_the_columns_can_be_the_observation(read):
+    data = read("step,temp,valve,load,profit\n0,1,0.5,2,3\n", observation=("*",), action=("valve",), reward="profit")
+    assert data.specs.observation.names == ("temp", "load")
+
+
+def test_a_label_is_the_same_however_its_accents_are_stored(read):
+    data = read("obs,action,reward\n0,arr\u00eat,0\n0,arre\u0302t,0\n0,marche\0,0\n")
+    assert (data.specs.action.labels, data.actions.tolist()) == (("arr\u00eat", "marche"), [0, 0, 1])
+
+
+def test_a_bad_cell_far_down_a_large_file_is_found_by_its_row(read):
+    row = f"0.5,0.5,1,{'x' * 1000}\n"
+    with pytest.raises(TillerError, match="'obs' holds 'ERR' in data row 5001"):
+        read("obs,action,reward,note\n" + row * 5000 + "ERR,0.5,1,x\n" + row)

@@ -150,8 +150,7 @@ def _declared_box(data: Dataset, columns: Columns) -> Box:
 
 
 def _rescaled(data: Dataset, spec: Box, room: Room) -> Dataset:
-    if not isinstance(data.specs.action, Box):
-        raise TillerError(f"{data.source}: only continuous actions can be rescaled, and these are {data.specs.action}.")
-    logged = data.actions.reshape(data.steps, *spec.shape)
+    logged = _relabel(data, spec, data.source)[0].reshape(data.steps, *spec.shape)  # -1 and 1 pass for labels.
     centre, reach = (spec.high + spec.low) / 2, (spec.high - spec.low) / 2
-    return dataclasses.replace(data, actions=room.join(centre + reach * logged[span] for span in spans(logged)))
+    actions = room.join(centre + reach * logged[span] for span in spans(logged))
+    return dataclasses.replace(data, actions=actions, specs=dataclasses.replace(data.specs, action=spec))

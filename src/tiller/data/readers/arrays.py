@@ -24,11 +24,8 @@ def read_npz(file: File, reading: Reading) -> Iterator[Chunk]:
         require_modest_archive(archive, file.path, file.name)
         arrays = {}
         for member in archive.namelist():
-            name, plain = (
-                member.removesuffix(".npy"),
-                scratch.enter_context(unpacked(archive, member, reading.room.folder)),
-            )
-            if name != "infos":  # It is pickled, and never needed.
+            if (name := member.removesuffix(".npy")) != "infos":  # It is pickled, and never needed.
+                plain = scratch.enter_context(unpacked(archive, member, reading.room.folder))
                 arrays[name] = _load_npy(plain, f"{file.name}: {name}")
         split = "indices" in arrays and "acts" in arrays
         yield from read_object(list(_imitation_episodes(arrays, file.name)) if split else arrays, file.name, reading)

@@ -19,6 +19,7 @@ from tiller.data.tables.chunks import make_columns
 _NUMBER = "a finite number"
 _FLAG = "a flag (0 or 1, true or false, yes or no)"
 _WORDS = pa.array(["false", "no", "f", "n", "true", "yes", "t", "y"])
+_ON_AND_OFF = ("1([.,]0*)?|true|yes|t|y", "0([.,]0*)?|false|no|f|n")
 _LISTS = (pa.ListArray, pa.LargeListArray, pa.FixedSizeListArray)
 
 
@@ -133,14 +134,17 @@ class Cells:
         try:
             values, absent = self.numbers()
         except TillerError:
-            self.refuse(self._first_not_a_flag(), _FLAG)
+            values, absent = self._mixed_flags()
         self.require(~absent | excused, _FLAG)
         self.require(((values == 0) | (values == 1)).reshape(len(values), -1).all(1), _FLAG)
         return values.astype(bool)
 
-    def _first_not_a_flag(self) -> int:
-        flags = pc.match_substring_regex(self.text(), r"(?i)^([01]([.,]0*)?|true|false|yes|no|[tfyn])$")
-        return max(pc.index(flags, False).as_py(), 0)
+    def _mixed_flags(self) -> tuple[Array, Array]:
+        """Words among zeros and ones, which a column of numbers may not hold."""
+        text = pc.utf8_lower(self.text())
+        on, off = (pc.match_substring_regex(text, f"^({spellings})$") for spellings in _ON_AND_OFF)
+        self.require(pc.or_(on, off).fill_null(True).to_numpy(zero_copy_only=False), _FLAG)
+        return on.fill_null(False).to_numpy(zero_copy_only=False), text.is_null().to_numpy(zero_copy_only=False)
 
     def _unnested(self, array: Any, rows: Array) -> tuple[Any, tuple[int, ...]]:
         """The values within lists, end to end, and the shape that every row shares."""
@@ -180,10 +184,10 @@ class Cells:
         if not words.null_count:
             return pc.greater_equal(words, len(_WORDS) // 2)
         plain = pc.replace_substring(plain, "\N{MINUS SIGN}", "-")
-        if words[0].is_valid:  # In a column of words, a word is not the culprit.
-            plain = pc.coalesce(pc.greater_equal(words, len(_WORDS) // 2).cast("int8").cast(plain.type), plain)
         with contextlib.suppress(pa.ArrowInvalid):
             return plain.cast(pa.float64())
+        if 2 * words.null_count < len(words):  # In a column of words, a word is not the culprit.
+            self.refuse(row_of(pc.index(words.is_null(), True).as_py()), "true or false, as in the other rows,")
         self.refuse(row_of(_first_unreadable(plain)), _NUMBER)
 
     def _shown(self, row: int) -> str:
@@ -197,7 +201,7 @@ def _plain(kind: Any) -> Any:
 
 
 def _trimmed(text: Any) -> Any:
-    text = pc.utf8_trim(text, ' \t"\N{NO-BREAK SPACE}')
+    text = pc.utf8_trim(text, ' \t\0"\N{NO-BREAK SPACE}')
     empty = pc.equal(pc.binary_length(text), 0)
     return pc.if_else(empty, None, text) if empty.true_count else text
 

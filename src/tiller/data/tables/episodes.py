@@ -90,7 +90,7 @@ def _steps(scan: Scan, reading: Reading, guess_ids: bool) -> Steps:
     if scan.labels:
         labels, numbers = np.unique(np.array(list(scan.labels), object), return_inverse=True)
         actions, spec = numbers[actions], Discrete(len(labels), labels=tuple(labels))
-    elif guess_ids and not reading.columns.rescale_actions:
+    elif guess_ids:
         actions = ids_as_integers(actions)
     return Steps(
         observations=_tree(scan, "observation", lambda key: take(key, order)),

@@ -4,6 +4,7 @@ import bisect
 import dataclasses
 import functools
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -203,7 +204,7 @@ class Scan:
         return np.array([*numbers, 0])[which], which == len(numbers)
 
     def _label(self, label: str, cells: Cells, coded: Any, code: int) -> int:
-        if label not in self.labels:
+        if (label := unicodedata.normalize("NFC", label)) not in self.labels:
             place = f"'{label[:60]}' in {cells.locate(coded.indices.index(code).as_py())}"
             self._first_label = self._first_label or place
             holds, remedy = f"{cells.file}: column '{cells.name}' holds", "--columns.action-labels"
