@@ -9,7 +9,9 @@ if TYPE_CHECKING:
     from tiller.data import Columns, Dataset, convert, inspect, load_dataset
     from tiller.demonstration import demo
     from tiller.envs import Actor, EnvOptions
+    from tiller.estimating import estimate
     from tiller.evaluate import collect, eval, imagine
+    from tiller.exporting import export
     from tiller.training import Event, Run, load_policy, report, resume, run_snapshot, train
 
 _HOMES = {
@@ -23,7 +25,9 @@ _HOMES = {
     "collect": "evaluate",
     "convert": "data",
     "demo": "demonstration",
+    "estimate": "estimating",
     "eval": "evaluate",
+    "export": "exporting",
     "imagine": "evaluate",
     "inspect": "data",
     "load_dataset": "data",
@@ -50,7 +54,9 @@ __all__ = [
     "data",
     "demo",
     "envs",
+    "estimate",
     "eval",
+    "export",
     "imagine",
     "inspect",
     "load_dataset",

@@ -16,6 +16,8 @@ _COMMANDS = {
     "train": "train an agent",
     "resume": "carry on an interrupted run",
     "eval": "score a run in a simulator",
+    "estimate": "judge runs from logs alone",
+    "export": "write a policy as ONNX or torch.export",
     "collect": "record a policy's episodes as a Minari dataset",
     "report": "draw runs as one HTML page",
     "imagine": "measure how well a world model predicts",

@@ -123,6 +123,8 @@ class Collector:
             observation = _copy(observation)
             mask = _merge(ended, self._read_mask(observation, info), mask)
 
+        if isinstance(observation, dict) and not self._choices and not self._masked:
+            self._masked = not all(each.all() for each in self._observation.get("action_masks", {}).values())
         experience = Experience(
             observation=self._observation,
             action=action,
@@ -137,6 +139,11 @@ class Collector:
         )
         self._observation, self._mask = observation, mask
         return experience
+
+    @property
+    def masked(self) -> bool:
+        """Whether the environment has shown a mask of legal actions. For a team, whether one ruled anything out."""
+        return self._masked
 
     def state_dict(self) -> dict[str, Any]:
         """The open episodes, as dicts, lists, arrays and tensors. It needs `make_vector_env` with `steps`."""
@@ -185,7 +192,11 @@ class Collector:
 
     def _or_all_legal(self, mask: Any) -> Any:
         """Once there has been a mask there always is one, so that steps can be stacked."""
-        return np.ones((self.envs.num_envs, self._choices), bool) if mask is None and self._masked else mask
+        return (
+            np.ones((self.envs.num_envs, self._choices), bool)
+            if mask is None and self._masked and self._choices
+            else mask
+        )
 
 
 def _shares(steps: int, count: int) -> list[int]:

@@ -29,4 +29,4 @@ def geglu(x: Tensor) -> Tensor:
 
 def _sign(x: Tensor) -> Tensor:
     # Never 0: with torch.sign and abs, the gradient at 0 would be 0 rather than 1.
-    return torch.ones_like(x).copysign(x.detach())
+    return 1 - 2 * (x < 0).to(x.dtype)

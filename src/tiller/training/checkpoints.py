@@ -17,7 +17,7 @@ from tiller.data.dataset import Array
 from tiller.training.files import DamagedError, read_checked, read_json, sync_folder, write_json, write_tensors
 
 _log = logging.getLogger("tiller")
-_REQUIRED = ("step", "finished", "agent", "settings", "own_encoder", "specs", "checksums", "replay", "best")
+_REQUIRED = ("step", "finished", "masked", "agent", "settings", "own_encoder", "specs", "checksums", "replay", "best")
 
 
 class Checkpoint:

@@ -185,7 +185,7 @@ class Job:
                 agent=self.learner,
                 phases=self.phases,
                 options=options,
-                blueprint=self.blueprint,
+                blueprint=self.blueprint | {"masked": bool(self.dataset and self.dataset.action_masks is not None)},
                 progress=display,
                 callbacks=[*([send] if options.trackers else []), *self.callbacks],
                 signals=signals,

@@ -18,6 +18,10 @@ class Phase(Protocol):
     done: int
     mode: Mode
 
+    @property
+    def masked(self) -> bool:
+        """Whether it has collected steps with masks of legal actions."""
+
     def advance(self) -> Iterable[Batch]:
         """Spend some of the budget, never more than is left, and give the batches that are now due."""
 

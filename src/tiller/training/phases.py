@@ -20,6 +20,7 @@ class Offline:
 
     unit = "updates"
     mode: Mode = "pretrain"
+    masked = False
 
     def __init__(self, sampler: Sampler, budget: int, device: torch.device) -> None:
         self.sampler, self.budget, self.device, self.done = sampler, budget, device, 0
@@ -84,6 +85,10 @@ class OffPolicy:
         if update.errors is not None:
             self.sampler.prioritise(update.errors)
 
+    @property
+    def masked(self) -> bool:
+        return self.collector.masked
+
     def report(self) -> dict[str, float]:
         return _episode_report(self.collector)
 
@@ -128,6 +133,10 @@ class OnPolicy:
 
     def feed_back(self, update: Update) -> None:
         """A rollout is used once."""
+
+    @property
+    def masked(self) -> bool:
+        return self.collector.masked
 
     def report(self) -> dict[str, float]:
         return _episode_report(self.collector)

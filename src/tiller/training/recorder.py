@@ -139,6 +139,7 @@ class Recorder:
             "generators": rng_state(),
         }
         manifest = {**self._counters(), "finished": finished, "best": self.standings.best, **self.blueprint}
+        manifest["masked"] |= any(phase.masked for phase in self.phases)
         rows = (self._replay.changed_rows(), self._replay.ring.oldest_held) if self._replay else ()
         self._writer.save(manifest, files | {"loop": pack(state)}, *rows)
         self._checkpoint_due = False

@@ -1,0 +1,5 @@
+"""A policy as one file that runs without Tiller."""
+
+from tiller.exporting.writing import export
+
+__all__ = ["export"]

@@ -1,0 +1,89 @@
+"""One step of a policy as a function of named tensors, which is all that an exported graph can be."""
+
+from collections.abc import Mapping
+from typing import Any, cast
+
+import optree
+import torch
+from torch import Tensor, nn
+
+from tiller.core import NAMESPACE, Box, Discrete, Policy, Spec, Step, Tree, flat_size, spec_leaves, zeros
+from tiller.core.specs import spec_to_json
+
+
+class StepGraph(nn.Module):
+    """Maps the tensors of `example` to those of `outputs`, in order, by the policy's best action.
+
+    State that the best action leaves as it is, such as exploration noise, stays inside.
+    """
+
+    def __init__(self, policy: Policy, *, masked: bool) -> None:
+        super().__init__()
+        self.policy, self.specs = policy, policy.specs
+        observation, action = self.specs.observation, self.specs.action
+        self._observes_mask = isinstance(observation, Mapping) and "action_mask" in observation
+        self._observes_mask &= not isinstance(action, Box)
+        self.labels = action.labels if isinstance(action, Discrete) else ()
+        self.has_text_labels = any(isinstance(label, str) for label in self.labels)
+        kind = torch.int64 if all(isinstance(label, int) for label in self.labels) else torch.float64
+        numeric = self.labels and not self.has_text_labels
+        self.numeric_labels = nn.Buffer(torch.tensor(self.labels, dtype=kind)) if numeric else None
+
+        before = policy.initial_state(1)
+        after = policy.act(Step(observation=zeros(observation, 1), reward=torch.zeros(1)), before).state
+        kept = named("state", after)
+        self.initial_state = {name: leaf for name, leaf in named("state", before).items() if leaf is not kept[name]}
+        self.example = {_join("observation", path): zeros(leaf, 1) for path, leaf in spec_leaves(observation).items()}
+        """A batch of one for each input, by name."""
+        if masked and not self._observes_mask:
+            self.example["action_mask"] = torch.ones(1, flat_size(action), dtype=torch.bool)
+        if self.initial_state:
+            self.example |= {"reward": torch.zeros(1), **self.initial_state}
+        self.outputs = ["action", *(f"next_{name}" for name in self.initial_state)]
+        self.eval()
+
+    def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+        given, batch = dict(zip(self.example, inputs, strict=True)), inputs[0].shape[0]
+        observation, mask = _nest(self.specs.observation, "observation", given), given.get("action_mask")
+        if self._observes_mask:
+            mask = observation["action_mask"].bool()
+            mask = mask[:, -1] if mask.dim() == 3 else mask  # Stacked frames end with the newest.
+        fresh = self.policy.initial_state(batch)
+        leaves = [given.get(name, leaf) for name, leaf in named("state", fresh).items()]
+        state = optree.tree_structure(fresh, namespace=NAMESPACE).unflatten(leaves)
+        step = Step(observation=observation, reward=given.get("reward", torch.zeros(batch)), action_mask=mask)
+        decision = self.policy.act(step, state)
+        action, reached = decision.action, named("state", decision.state)
+        if self.labels:
+            action = action - cast(Discrete, self.specs.action).start
+        if self.numeric_labels is not None:
+            action = self.numeric_labels[action]
+        return action, *(reached[name] for name in self.initial_state)
+
+    def metadata(self) -> dict[str, Any]:
+        """What a caller needs beside the graph, as JSON data."""
+        return {
+            "format": 1,
+            "inputs": {name: _describe(tensor) for name, tensor in self.example.items()},
+            "outputs": self.outputs,
+            "observation": spec_to_json(self.specs.observation),
+            "action": spec_to_json(self.specs.action),
+            "initial_state": {name: tensor[0].tolist() for name, tensor in self.initial_state.items()},
+        }
+
+
+def named(root: str, tree: Tree) -> dict[str, Tensor]:
+    paths, leaves, _ = optree.tree_flatten_with_path(tree, namespace=NAMESPACE)
+    return {".".join(map(str, [root, *path])): leaf for path, leaf in zip(paths, leaves, strict=True)}
+
+
+def _join(root: str, path: str) -> str:
+    return f"{root}.{path}" if path else root
+
+
+def _nest(spec: Spec, name: str, given: Mapping[str, Tensor]) -> Tree:
+    return {key: _nest(spec[key], f"{name}.{key}", given) for key in spec} if isinstance(spec, Mapping) else given[name]
+
+
+def _describe(batch: Tensor) -> dict[str, Any]:
+    return {"dtype": str(batch.dtype).removeprefix("torch."), "shape": list(batch.shape[1:])}
