@@ -88,6 +88,7 @@ def write_table(path: Path, rows: int) -> Path:
 def tables(folder: Path, rounds: int) -> None:
     for suffix in (".csv", ".parquet"):
         paths = [write_table(folder / f"{rows}{suffix}", rows) for rows in (STEPS, 10 * STEPS)]
+        load(paths[0])  # So that imports are not timed.
         small, large = medians([functools.partial(load, path) for path in paths], min(rounds, 3))
         print(f"{suffix}: {STEPS:,} rows {small:.2f} s, {10 * STEPS:,} rows {large:.2f} s, ratio {large / small:.1f}")
         for path in paths:

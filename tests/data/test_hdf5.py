@@ -96,6 +96,7 @@ def test_tuples_and_discrete_actions_written_by_d3rlpy_2():
         ("rewards_1", [[0], [0]], "episode 1: rewards has 2 rows, but actions has 3"),
         ("observations_1", np.zeros((3, 4)), r"episode 1: observations has rows of shape \(4,\)"),
         ("num_episodes", 3, "cannot be read as HDF5.*observations_2"),
+        ("num_episodes", "two", "cannot be read as HDF5"),
     ],
 )
 def test_a_bad_d3rlpy_2_episode_is_named(tmp_path, name, values, message):

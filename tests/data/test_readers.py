@@ -169,6 +169,18 @@ def test_a_struct_is_a_dict_observation_and_its_pictures_are_bytes(tmp_path, suf
     assert data.observations["arm"]["angle"].tolist() == [0, 0.5]
 
 
+def test_files_that_are_passed_over_are_reported(tmp_path):
+    for name in ("a.csv", "b.txt", "_SUCCESS"):
+        save(tmp_path / name, CSV)
+    assert load_dataset(tmp_path).warnings[0].startswith("These files are not read: b.txt.")
+
+
+def test_a_record_array_is_a_table():
+    fields = [("obs", np.longdouble, 2), ("action", "U4"), ("reward", int)]
+    data = load_dataset(np.array([([1, 2], "on", 3), ([4, 5], "off", 6)], fields))
+    assert (data.observations.tolist(), data.actions.tolist(), data.returns.tolist()) == ([[1, 2], [4, 5]], [1, 0], [9])
+
+
 def test_episode_starts_mark_beginnings():
     data = load_dataset({"obs": [0, 1, 2], "actions": [0, 1, 0], "rewards": [1, 2, 4], "episode_starts": [1, 0, 1]})
     assert data.returns.tolist() == [3, 4]
@@ -198,6 +210,7 @@ def test_a_frame_s_timestamps_order_its_rows():
         ({"log.npz": "text"}, "log.npz cannot be unpacked"),
         ({"log.parquet": "text"}, "log.parquet cannot be read as Parquet"),
         ({"log.json": json.dumps(STEPS)}, "line 1 is not a JSON object"),
+        ({"log.jsonl": LINES.replace("4.0", "4" * 5000)}, "line 3 holds a number that is too long"),
         ({"log.jsonl": LINES[:-9]}, "line 3 is not JSON"),
         ({"log.jsonl": LINES.replace("[10.0, 10.5]", "[10.0]")}, "in data row 3, where a list of 2 values"),
         ({"log.jsonl": LINES.replace('2.0, "t', '"two", "t')}, "'reward' holds 'two' in data row 2"),
@@ -221,6 +234,8 @@ def test_a_bad_file_is_refused_by_its_cause(tmp_path, files, message):
         (pl.DataFrame(LOG | {"action": [0.5, None, 0.5]}), "'action' is empty in row 1"),
         ([EPISODES[0], EPISODES[1] | {"rewards": [1, 2]}], "episode 1: rewards has 2 rows, but actions has 1"),
         ([], "is empty"),
+        (pd.Series([1, 2]), "is of type Series"),
+        (ARRAYS | {"reward": np.ma.masked_equal([1, -999, 4], -999)}, "'reward' holds 'nan' in row 1"),
     ],
 )
 def test_a_bad_object_is_refused_by_its_cause(log, message):

@@ -269,3 +269,39 @@ def test_a_bad_cell_far_down_a_large_file_is_found_by_its_row(read):
     row = f"0.5,0.5,1,{'x' * 1000}\n"
     with pytest.raises(TillerError, match="'obs' holds 'ERR' in data row 5001"):
         read("obs,action,reward,note\n" + row * 5000 + "ERR,0.5,1,x\n" + row)
+
+
+@pytest.mark.parametrize("cell", ["NaN", "inf", "NA", "n/a", "null", "#DIV/0!", "Total", "about 2"])
+def test_a_missing_or_stray_id_is_refused(read, cell):
+    with pytest.raises(TillerError, match=rf"\.csv: column 'episode' holds '{re.escape(cell)}' in data row 3"):
+        read(CLEAN.replace("\n2,", f"\n{cell},"))
+
+
+@pytest.mark.parametrize(
+    ("ids", "lengths"),
+    [
+        (["7", "7.0", "\N{FULLWIDTH DIGIT SEVEN}", "8"], [3, 1]),
+        (["1.1", "1.1", "1.10", "1.10"], [2, 2]),
+        (["1", "1", "2", "2b", "2b"], [2, 1, 2]),
+        (["a3f", "120", "9bc"], [1, 1, 1]),
+    ],
+)
+def test_ids_are_one_episode_where_they_are_one_whole_number(read, ids, lengths):
+    assert read("episode,obs,action,reward\n" + "".join(f"{id},1,0.5,1\n" for id in ids)).lengths.tolist() == lengths
+
+
+def test_a_missing_value_is_a_label_only_if_declared(read):
+    text = "obs,action,reward\n1,heat,0\n2,NA,0\n"
+    with pytest.raises(TillerError, match="'NA' in data row 2, which looks like a missing value"):
+        read(text)
+    assert read(text, action_labels=("heat", "NA")).actions.tolist() == [0, 1]
+
+
+def test_values_in_a_nameless_column_are_reported_unless_it_is_an_index(read):
+    data = read(",obs,,action,reward,\n0,1,5,0.5,1,\n")
+    assert [warning[:8] for warning in data.warnings if "has no name" in warning] == ["Column 3"]
+
+
+def test_values_that_float32_cannot_hold_are_reported(read):
+    data = read("obs_a,obs_b,action,reward\n3e38,-4e38,0.5,1e39\n1,2,0.25,0\n")
+    assert warned(data, "takes as infinite: obs_b, reward.")

@@ -1,5 +1,6 @@
 """What looks wrong in a dataset, each thing with its remedy."""
 
+import itertools
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
@@ -38,6 +39,11 @@ def diagnose(data: "Dataset") -> Iterator[str]:
         yield (
             f"These never change: {listed(constant)}. Nothing can be learned of other values, so check the logging, or"
             " leave them out."
+        )
+    if vast := list(_beyond_float32(data)):
+        yield (
+            f"These hold values beyond 3.4e38, which a network takes as infinite: {listed(vast)}. If they stand for"
+            " missing readings, mend or remove those steps. Otherwise, change the unit."
         )
     if not data.rewards.any():
         yield "Every reward is 0, so only cloning (bc) can learn from this log. Check that the reward is the right one."
@@ -98,6 +104,14 @@ def _guessed_bounds(data: "Dataset", spec: Box) -> Iterator[str]:
 
 def _fill_unit_range(low: Array, high: Array) -> bool:
     return bool(-1.001 <= low.min() < -0.9 and 0.9 < high.max() <= 1.001)
+
+
+def _beyond_float32(data: "Dataset") -> Iterator[str]:
+    for name, tree in (("observation", data.observations), ("action", data.actions), ("reward", data.rewards)):
+        for path, leaf in spec_leaves(getattr(data.specs, name)).items():
+            if (values := lookup(tree, path)).dtype == np.float64:
+                vast = np.abs(extremes(values)).max(0) > np.finfo(np.float32).max
+                yield from itertools.compress(element_names(path or name, leaf), vast.flat)
 
 
 def _constant_columns(data: "Dataset") -> Iterator[str]:

@@ -96,7 +96,7 @@ def _read(log: Any, reading: Reading) -> Dataset:
                 )
             yield from readers[file.kind](file, reading)
 
-    with contextlib.closing(plain_files(find_files(log), reading.room.folder)) as files:
+    with contextlib.closing(plain_files(find_files(log, reading.notes), reading.room.folder)) as files:
         if (first := next(files, None)) is None:
             raise TillerError(f"{log} holds no kind of log that Tiller reads.")
         if first.kind != "HDF5":

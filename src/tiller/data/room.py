@@ -37,8 +37,16 @@ def spans(*columns: Rows) -> Iterator[slice]:
 
 def native(values: npt.ArrayLike) -> Array:
     """In C order and this machine's byte order, as sampling needs."""
-    array = np.asarray(values)
-    return np.ascontiguousarray(array, array.dtype.newbyteorder("="))
+    array = np.asarray(unmasked(values))
+    dtype = np.dtype(np.float64) if array.dtype == np.longdouble else array.dtype  # Torch and Arrow have no wider one.
+    return np.ascontiguousarray(array, dtype.newbyteorder("="))
+
+
+def unmasked(values: Any) -> Any:
+    """With NaN for masked numbers, since `np.asarray` would uncover whatever lies beneath the mask."""
+    if isinstance(values, np.ma.MaskedArray) and values.dtype.kind in "biuf" and np.ma.is_masked(values):
+        return values.astype(np.float64).filled(np.nan)
+    return values
 
 
 class Room:

@@ -18,6 +18,7 @@ import pyarrow as pa
 
 from tiller.core.errors import TillerError
 from tiller.data import limits
+from tiller.data.diagnosis import listed
 
 _KINDS = {
     suffix: kind
@@ -54,7 +55,7 @@ def is_pattern(path: Path) -> bool:
     return not path.exists() and any(mark in str(path) for mark in "*?[")
 
 
-def find_files(path: Path) -> list[Path]:
+def find_files(path: Path, notes: list[str]) -> list[Path]:
     """The logs at `path`, in the order of their names, with numbers compared as numbers."""
     if path.is_file():
         if not _is_log(path):
@@ -66,9 +67,12 @@ def find_files(path: Path) -> list[Path]:
         found = list(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207 (the pattern may be absolute)
     else:
         raise TillerError(f"There is no file at {path}.")
-    if not (found := [each for each in found if _is_log(each) and each.is_file()]):
+    found = sorted(filter(Path.is_file, found), key=_natural)
+    if not (logs := list(filter(_is_log, found))):
         raise TillerError(f"There is no file at {path} that ends in one of {', '.join(_KINDS)}.")
-    return sorted(found, key=_natural)
+    if others := [each.name for each in found if not _is_log(each)]:
+        notes.append(f"These files are not read: {listed(others)}. If they are logs, give them their format's suffix.")
+    return logs
 
 
 def plain_files(paths: Iterable[Path], scratch: Path | None) -> Generator[File, None, None]:

@@ -38,10 +38,12 @@ def read_pickle(file: File, reading: Reading) -> Iterator[Chunk]:
 
 
 def read_object(log: Any, source: str, reading: Reading) -> Iterator[Chunk]:
-    """A frame, a dict of arrays, or a list of dicts that are each an episode or each a step."""
+    """A frame, a record array, a dict of arrays, or a list of dicts that are each an episode or each a step."""
+    if isinstance(log, np.ndarray) and log.dtype.names:
+        log = {name: log[name] for name in log.dtype.names}
     if isinstance(log, Mapping):
         yield from _chunks(make_columns(log, source), source, reading)
-    elif hasattr(log, "__arrow_c_stream__") or hasattr(log, "reset_index"):
+    elif (hasattr(log, "__arrow_c_stream__") or hasattr(log, "reset_index")) and not hasattr(log, "dtype"):
         yield from _chunks(_frame_columns(log, source), source, reading)
     elif not isinstance(log, list | tuple) or not all(isinstance(each, Mapping) for each in log):
         raise TillerError(

@@ -28,7 +28,11 @@ def read_delimited(file: File, reading: Reading) -> Iterator[Chunk]:
         named = [(at, name) for at, name in enumerate(header) if name]
         mark = "," if separator == ";" else "."
         yield Chunk(file=file.name, columns=[((name,), pa.nulls(0)) for _, name in named], decimal_mark=mark)
+        nameless = [at for at, name in enumerate(header) if at and not name]  # The first is an index, as pandas has it.
         for batch in _batches(file, lines, separator, len(header)):
+            for at in [at for at in nameless if pc.any(pc.match_substring_regex(batch[at], r"\S")).as_py()]:
+                nameless.remove(at)
+                reading.notes.append(f"Column {at + 1} of {file.name} is not used, since it has no name. Give it one.")
             yield Chunk(file=file.name, columns=[((name,), batch[at]) for at, name in named], decimal_mark=mark)
     except (UnicodeDecodeError, pa.ArrowInvalid) as error:
         if isinstance(error, UnicodeDecodeError) or "UTF8" in str(error):

@@ -30,7 +30,9 @@ def read_hdf5(file: File, reading: Reading) -> Dataset:
     try:
         with h5py.File(file.path, "r") as root:
             return (_read_episodes if "num_episodes" in root else _read_flat)(root, reading)
-    except (OSError, KeyError) as error:
+    except TillerError:
+        raise
+    except (OSError, KeyError, TypeError, ValueError) as error:
         raise TillerError(f"{file.name} cannot be read as HDF5: {error}") from None
 
 

@@ -51,3 +51,7 @@ def _records(file: File) -> Iterator[tuple[str, int, dict[str, Any]]]:
         raise TillerError(
             f"{place} is not JSON: {error.msg} at character {error.pos + 1}. Each line must be one whole object."
         ) from None
+    except TillerError:
+        raise
+    except ValueError:  # Python refuses to parse an integer of thousands of digits.
+        raise TillerError(f"{place} holds a number that is too long to read.") from None

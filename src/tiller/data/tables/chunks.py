@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from tiller.core.errors import TillerError
 from tiller.data import limits
-from tiller.data.room import Array, native
+from tiller.data.room import Array, native, unmasked
 from tiller.data.steps import Reading
 from tiller.data.tables.parts import assign_parts
 
@@ -72,6 +72,7 @@ def from_numpy(values: Array) -> Any:
 
 
 def _flatten(path: tuple[str, ...], values: Any, file: str) -> Iterator[Column]:
+    values = unmasked(values)
     if isinstance(values, Mapping):
         yield from make_columns(values, file, path)
     elif isinstance(values, pa.ChunkedArray):

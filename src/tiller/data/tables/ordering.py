@@ -35,7 +35,7 @@ class _Rows:
         self.together = bool((np.diff(groups) >= 0).all())  # Ids are numbered as they first appear.
 
     def id_of(self, row: int) -> str:
-        return list(self.scan.ids)[self.groups[row]][1]
+        return self.scan.ids.name(self.groups[row])
 
     def ends(self, order: Array | None) -> Array:
         return np.diff(_in(self.groups, order), append=-1) != 0

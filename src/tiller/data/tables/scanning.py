@@ -23,6 +23,7 @@ from tiller.data.steps import Reading
 from tiller.data.tables.cells import Cells, DecimalMarks
 from tiller.data.tables.chunks import Chunk
 from tiller.data.tables.clock import Clock
+from tiller.data.tables.ids import MISSING, Ids
 from tiller.data.tables.parts import assign_parts
 
 FLAGS = ("terminated", "truncated", "episode_start")
@@ -56,7 +57,7 @@ class Scan:
         self.header = _header(first)
         self.parts = assign_parts(self.header, reading.columns, first.file)
         self.places, self.clock = Places(first.is_array), Clock(reading.columns.dates)
-        self.ids, self.labels = dict[tuple[int, str], int](), dict[str, int]()
+        self.ids, self.labels = Ids(), dict[str, int]()
         self._spellings = dict[str, str]()
         self.shapes = dict[str, tuple[int, ...]]()
         self._spools = defaultdict[tuple[str, ...], Spool](lambda: Spool(reading.room))
@@ -77,6 +78,8 @@ class Scan:
             self._fill(key)
         self.arrays = {key: spool.finish() for key, spool in self._spools.items()}
         self._spools.clear()
+        for column in self.parts.get("episode", ()):
+            self.ids.require_no_stray(self.arrays["episode",], column, self._reading.source, self.places)
 
     def is_vector(self, part: str) -> bool:
         """Whether the part is plain columns of one number each."""
@@ -110,7 +113,8 @@ class Scan:
             masks = np.hstack([self._shaped(m, m.flags(closing)).reshape(count, -1) for m in parts["action_mask"]])
             self._put(("action_mask",), masks | (closing & ~masks.any(1))[:, None])
         if "episode" in parts:
-            self._put(("episode",), self._episodes(parts["episode"][0]))
+            apart = self._reading.columns.separate_files or self.first.is_episode
+            self._put(("episode",), self.ids.add(parts["episode"][0], len(self.places.files) if apart else 0))
         if "time" in parts:
             self._times(parts["time"], closing)
         self.rows += count
@@ -184,15 +188,6 @@ class Scan:
         except TillerError as error:
             raise TillerError(f'{error} To keep the order of the file instead, use --columns.time "".') from None
 
-    def _episodes(self, cells: Cells) -> Array:
-        """A number for each id, in the order of first appearance."""
-        text = cells.text()
-        cells.require(text.is_valid().to_numpy(zero_copy_only=False), "an id")
-        file = len(self.places.files) if self._reading.columns.separate_files or self.first.is_episode else 0
-        coded = text.dictionary_encode()
-        numbers = [self.ids.setdefault((file, name), len(self.ids)) for name in coded.dictionary.to_pylist()]
-        return np.array(numbers, np.int32)[coded.indices.to_numpy()]
-
     def _action(self, cells: Cells, alone: bool) -> tuple[Array, Array]:
         if self._labelled is None and cells.is_text and alone and len(present := cells.text().drop_null()):
             self._labelled = bool(_WORD.match(first := present[0].as_py())) and not is_packed(first)
@@ -210,6 +205,8 @@ class Scan:
             holds, remedy = f"{cells.file}: column '{cells.name}' holds", "--columns.action-labels"
             if len(self.labels) == limits.LABELS:
                 raise TillerError(f"{holds} over {limits.LABELS:,} different labels, which is the limit.")
+            if not self._declared_labels and MISSING.fullmatch(label):
+                raise TillerError(f"{holds} {place}, which looks like a missing value. If it is a label, use {remedy}.")
             if not self._declared_labels and not _WORD.match(label):
                 raise TillerError(
                     f"{holds} {self._first_label} and {place}, so it is neither all numbers nor all words. Mend the"
