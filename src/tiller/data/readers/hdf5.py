@@ -1,5 +1,6 @@
 """HDF5 logs: flat ones, as D4RL and d3rlpy 1.x write them, and d3rlpy 2.x's arrays for each episode."""
 
+import functools
 import itertools
 import math
 from collections import defaultdict
@@ -135,8 +136,15 @@ def _read_episodes(root: h5py.File, reading: Reading) -> Dataset:
 def _fetch(root: h5py.File, name: str) -> Rows:
     """A small array is read at once, by h5py's low-level calls. `root[name][()]` costs several times as much."""
     stored = h5py.h5d.open(root.id, name.encode())
-    shape, dtype = stored.shape, stored.dtype
+    shape, (dtype, in_memory) = stored.shape, _types(stored.get_type().encode())
     if shape is None or math.prod(shape) > _SMALL_VALUES or dtype.kind not in "biuf":
         return h5py.Dataset(stored)
-    stored.read(h5py.h5s.ALL, h5py.h5s.ALL, values := np.empty(shape, dtype))
+    stored.read(h5py.h5s.ALL, h5py.h5s.ALL, values := np.empty(shape, dtype), in_memory)
     return values
+
+
+@functools.lru_cache
+def _types(encoded: bytes) -> tuple[np.dtype[Any], Any]:
+    """A stored type as NumPy has it, and as HDF5 has that. Working them out anew is a third of a small read."""
+    dtype = h5py.h5t.decode(encoded).dtype
+    return dtype, h5py.h5t.py_create(dtype)
