@@ -1,3 +1,4 @@
+from dataclasses import replace
 from html.parser import HTMLParser
 
 import numpy as np
@@ -7,7 +8,7 @@ from hypothesis import strategies as st
 
 import tiller
 from tiller.cli import main
-from tiller.reporting import Trial, render_page
+from tiller.reporting import Appraisal, Trial, render_page
 from tiller.reporting.groups import group_curve, interquartile_mean, summarise
 
 
@@ -74,3 +75,33 @@ def test_text_from_a_run_stays_text_and_the_page_loads_nothing(tmp_path):
         assert not page.tags & {"script", "img", "link"} and not page.attributes & {"src", "href"}
     with pytest.raises(tiller.TillerError, match=r"must end in \.html"):
         tiller.report(run, to=run.path / "config.json")
+
+
+def test_estimates_are_ranked_only_against_those_on_the_same_footing():
+    footing = {"data": "<b>.csv", "fingerprint": "f", "gamma": 0.9, "horizon": 50, "behaviour_value": 4.0}
+    low = Appraisal(step=10, value=1, low=0, high=2, verdict="worse", warnings=["<script>"], **footing)
+    high = replace(low, value=7, low=6, high=8, verdict="better", warnings=[])
+    found = {"a": [low], "b": [high, replace(high, gamma=0.5, value=99)]}
+    page = Page(render_page([replace(trial(name, {1: 0}), appraisals=each) for name, each in found.items()]))
+    assert page.after("Warnings", 11) == [
+        "b",
+        "10",
+        "7",
+        "6 to 8",
+        "better",
+        "a",
+        "10",
+        "1",
+        "0 to 2",
+        "worse",
+        "<script>",
+    ]
+    assert page.texts.count("Warnings") == 2 and not page.tags & {"script", "b"}
+
+
+def test_damaged_estimates_are_reported_and_left_out(tmp_path, caplog):
+    data = tiller.data.from_steps([[1.0], [2.0]], [-0.5, 0.5], [0, 1], [0, 1])
+    run = tiller.train(tiller.agents.BCConfig(hidden=(4,)), data=data, updates=2, out=tmp_path / "run")
+    (run.path / "estimates.json").write_text('{"format": 1, "estimates": [{"step": 2}]}')
+    assert "Estimated" not in tiller.report(run).read_text()
+    assert "estimates.json is damaged" in caplog.text

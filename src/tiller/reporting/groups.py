@@ -13,6 +13,23 @@ _RESAMPLES, _MOST_POINTS = 2000, 300
 
 
 @dataclass(frozen=True, kw_only=True)
+class Appraisal:
+    """The value of one checkpoint as it was estimated from logs, with its 90% interval."""
+
+    step: int
+    data: str
+    fingerprint: str
+    gamma: float
+    horizon: int
+    value: float
+    low: float
+    high: float
+    behaviour_value: float
+    verdict: str
+    warnings: list[str]
+
+
+@dataclass(frozen=True, kw_only=True)
 class Trial:
     """One run, as the report sees it."""
 
@@ -21,6 +38,7 @@ class Trial:
     settings: Mapping[str, Any]
     metrics: Sequence[Mapping[str, float]]
     logged_return: float | None
+    appraisals: Sequence[Appraisal] = ()
 
     def series(self, metric: str) -> Floats:
         """The steps and the values, (2, N)."""

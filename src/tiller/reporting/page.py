@@ -6,7 +6,7 @@ from html import escape
 import numpy as np
 
 from tiller.reporting.charts import chart, number
-from tiller.reporting.groups import Trial, group_by_settings, group_curve, summarise
+from tiller.reporting.groups import Appraisal, Trial, group_by_settings, group_curve, summarise
 
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#7f3c8d", "#444444")
 _RETURNS = {"mean_return": "Evaluation return", "collected_return": "Return while collecting"}
@@ -52,6 +52,7 @@ def render_page(trials: Sequence[Trial]) -> str:
         "<p>Figures and lines are interquartile means over seeds, and bands are 95% bootstrap intervals, which are"
         " too narrow below about five seeds. A step is an update from the logs, or a step in the environment.</p>",
         f'<section class="large">{"".join(returns)}</section>' if returns else "<p>No episode was scored.</p>",
+        _estimates(trials),
         _settings(groups, labels),
         f"<h2>Training</h2><section>{''.join(others)}</section>",
         "<h2>Runs</h2>" + _table(["Run", "Seed", "Step", "Seconds", "Final return", "Best return"], map(_run, trials)),
@@ -80,6 +81,31 @@ def _run(trial: Trial) -> list[str]:
     last, scores = trial.metrics[-1] if trial.metrics else {}, trial.series("mean_return")[1]
     figures = [last.get("step", 0), last.get("seconds", 0), *([scores[-1], scores.max()] if len(scores) else [])]
     return [escape(trial.name), escape(str(trial.seed)), *map(number, figures)]
+
+
+def _estimates(trials: Sequence[Trial]) -> str:
+    """One ranking for each footing, since values on different ones do not compare."""
+    footings: dict[tuple[str, float, int], list[tuple[str, Appraisal]]] = {}
+    for trial in trials:
+        for each in trial.appraisals:
+            footings.setdefault((each.fingerprint, each.gamma, each.horizon), []).append((trial.name, each))
+    parts = ["<h2>Estimated from logs</h2>"] if footings else []
+    for found in footings.values():
+        found.sort(key=lambda pair: -pair[1].value)
+        first = found[0][1]
+        rows = (
+            [
+                *(escape(name), f"{each.step:,}", number(each.value), f"{number(each.low)} to {number(each.high)}"),
+                *(escape(each.verdict), "<br>".join(map(escape, each.warnings))),
+            ]
+            for name, each in found
+        )
+        parts += [
+            f"<p>From {escape(first.data)}, over {first.horizon:,} steps with discount {first.gamma:g}."
+            f" The logged behaviour's value is {number(first.behaviour_value)}.</p>",
+            _table(["Run", "Step", "Value", "90% interval", "Against the logs", "Warnings"], rows),
+        ]
+    return "".join(parts)
 
 
 def _settings(groups: Sequence[Sequence[Trial]], labels: Sequence[str]) -> str:

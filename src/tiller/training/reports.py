@@ -1,16 +1,23 @@
 """`report`: read runs, and write the page that compares them."""
 
+import dataclasses
+import logging
+import operator
 import os
 from pathlib import Path
 
+import pydantic
+
 from tiller.core import TillerError
 from tiller.core.config import dotted
-from tiller.reporting import Trial, render_page
-from tiller.training.files import write_whole
+from tiller.reporting import Appraisal, Trial, render_page
+from tiller.training.files import DamagedError, read_json, write_json, write_whole
 from tiller.training.run import Run, RunSource
 
 # Runs that differ only in other things are seeds of one experiment.
 _DEFINING = ("agent", "env", "env_options", "data", "fingerprint", "updates", "env_steps", "init", "precision")
+_ESTIMATES = "estimates.json"
+_log = logging.getLogger("tiller")
 
 
 def report(*runs: RunSource, to: str | os.PathLike[str] | None = None) -> Path:
@@ -31,6 +38,25 @@ def report(*runs: RunSource, to: str | os.PathLike[str] | None = None) -> Path:
     return path
 
 
+def add_appraisal(run: Run, new: Appraisal) -> None:
+    """Keep an estimate in place of any of the same checkpoint on the same footing, and redraw the run's report."""
+    identity = operator.attrgetter("step", "fingerprint", "gamma", "horizon")
+    kept = [each for each in _appraisals(run) if identity(each) != identity(new)]
+    write_json(run.path / _ESTIMATES, {"estimates": [dataclasses.asdict(each) for each in (*kept, new)]})
+    report(run)
+
+
+def _appraisals(run: Run) -> list[Appraisal]:
+    path = run.path / _ESTIMATES
+    if not path.exists():
+        return []
+    try:
+        return pydantic.TypeAdapter(list[Appraisal]).validate_python(read_json(path, "estimates")["estimates"])
+    except (DamagedError, pydantic.ValidationError):  # Training ends with a report, and must not fail for this.
+        _log.warning(f"{path} is damaged, so its estimates are left out. Run `tiller estimate` again.")
+        return []
+
+
 def _read(run: Run, name: str) -> Trial:
     config = run.config
     settings = dotted({key: config.get(key) for key in _DEFINING}) | dotted({"agent": config["settings"]})
@@ -40,4 +66,5 @@ def _read(run: Run, name: str) -> Trial:
         settings=settings,
         metrics=run.metrics,
         logged_return=config.get("logged_return"),
+        appraisals=_appraisals(run),
     )

@@ -1,0 +1,62 @@
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import tyro
+
+from tiller.cli._shared import import_named, parse, print_result
+from tiller.data import Columns
+from tiller.estimating import Estimate, Interval, estimate
+
+
+@dataclass
+class Arguments:
+    """Judge from logs alone whether each run's policy beats the behaviour that was logged, and rank the runs."""
+
+    runs: tyro.conf.Positional[tuple[Path, ...]]
+    """The runs' folders, or checkpoints in them."""
+    data: str
+    """The logs: a file, a folder, a pattern or a Minari id."""
+    gamma: float = 0.99
+    """The discount."""
+    horizon: int | None = None
+    """How many steps a value counts. By default as many as the logs follow."""
+    episodes: int = 200
+    """How many episodes each of the five learned models plays."""
+    updates: int | None = None
+    """The budget of each fit. By default it follows the size of the logs."""
+    seed: int = 0
+    """For the held-out episodes, the fits and the rollouts."""
+    json: bool = False
+    """Print one JSON object."""
+    agent: str | None = None
+    """module:Config, for runs of your own agent."""
+    encoder: str | None = None
+    """module:name, for runs with your own encoder."""
+    columns: Columns = field(default_factory=Columns)
+
+
+def main(argv: list[str]) -> None:
+    given = vars(parse(Arguments, "estimate", argv))
+    runs, as_json = given.pop("runs"), given.pop("json")
+    print_result(
+        lambda: estimate(*runs, **given | {name: import_named(given[name]) for name in ("agent", "encoder")}),
+        as_json,
+        _as_text,
+    )
+
+
+def _as_text(result: Estimate) -> str:
+    logs = Interval(value=result.behaviour_value, low=result.behaviour_low, high=result.behaviour_high)
+    rows = [["", "Value", "Against the logs", "Rollouts", "Fitted Q"], ["The logs", _shown(logs), "", "", ""]]
+    rows += [
+        [each.run, _shown(each), each.verdict, _shown(each.rollouts), _shown(each.fitted_q)] for each in result.ranking
+    ]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = [f"Values over {result.horizon:,} steps with discount {result.gamma:g}, and their 90% intervals.", ""]
+    lines += ["   ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    lines += [f"\nWarning for {each.run}: {warning}" for each in result.ranking for warning in each.warnings]
+    return "\n".join(lines)
+
+
+def _shown(found: Interval | None) -> str:
+    return "none: it has memory" if found is None else f"{found.value:,.5g} ({found.low:,.5g} to {found.high:,.5g})"

@@ -1,0 +1,84 @@
+"""From the estimators' answers to warnings and a verdict."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from tiller.estimating.evidence import Check
+from tiller.estimating.fitted_q import Fitted
+from tiller.estimating.intervals import Uncertain
+from tiller.estimating.results import Judgement, Verdict
+
+_MOST_OUTSIDE, _MOST_OVERFIT, _FEW_EPISODES, _SLIGHT, _ROUNDING = 0.25, 2.0, 20, 0.05, 1e-6
+_VERDICTS: dict[int, Verdict] = {1: "better", -1: "worse", 0: "cannot tell"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Findings:
+    """All that was measured of one policy, and of the logs on the same footing."""
+
+    episodes: int
+    behaviour: Uncertain
+    rollouts: Uncertain
+    plain_gain: float
+    """How much more than the logs it earns in the rollouts, without the discount."""
+    dynamics: Check
+    fitted: Fitted | None
+    outside: float
+
+
+def judge(name: str, found: Findings) -> Judgement:
+    """The value is that of the rollouts, which serve every policy alike. Fitted Q can only widen its interval."""
+    rollouts, fitted, behaviour = found.rollouts, found.fitted, found.behaviour
+    warnings = list(_doubts(found))
+    trusted, below, above = not warnings, rollouts.margin, rollouts.margin
+    if fitted is not None:
+        faults = list(_faults(fitted.check, "Fitted Q evaluation"))
+        warnings += [f"{fault} Its value plays no part in the verdict." for fault in faults]
+        gap = fitted.value.minus(rollouts)
+        if not faults and gap.sign:
+            below, above = max(below, -gap.value), max(above, gap.value)
+            if abs(gap.value) > _SLIGHT * abs(rollouts.value - behaviour.value):
+                warnings.append(
+                    f"The estimators disagree: rollouts give {rollouts.value:,.5g}, and fitted Q evaluation"
+                    f" {fitted.value.value:,.5g}. The interval is widened to hold both."
+                )
+
+    facing_the_logs = Uncertain(rollouts.value, below if rollouts.value > behaviour.value else above)
+    gain = facing_the_logs.minus(behaviour)
+    sign = gain.sign if trusted and abs(gain.value) > _ROUNDING * abs(behaviour.value) else 0
+    if sign * found.plain_gain < 0:
+        warnings.append(
+            f"The discount decides: by discounted value the policy is {_VERDICTS[sign]} than the logs, but by plain"
+            f" return it seems {_VERDICTS[-sign]}. If late rewards matter, raise --gamma. If not, lower --horizon."
+        )
+        sign = 0
+    return Judgement(
+        run=name,
+        value=rollouts.value,
+        low=rollouts.value - below,
+        high=rollouts.value + above,
+        verdict=_VERDICTS[sign],
+        rollouts=rollouts.interval,
+        fitted_q=fitted.value.interval if fitted else None,
+        outside_support=found.outside,
+        warnings=warnings,
+    )
+
+
+def _doubts(found: Findings) -> Iterator[str]:
+    """Each of these rules out a verdict."""
+    if found.episodes < _FEW_EPISODES:
+        yield f"The logs have {found.episodes} episodes, and a verdict needs {_FEW_EPISODES} to check the fits with."
+    if found.outside > _MOST_OUTSIDE:
+        yield (
+            f"The policy leaves the logs' support: {found.outside:.0%} of its steps are unlike any that were logged, so"
+            " its value is a guess."
+        )
+    yield from _faults(found.dynamics, "The dynamics model")
+
+
+def _faults(check: Check, fit: str) -> Iterator[str]:
+    if not check.converged:
+        yield f"{fit} has not converged, and may need more --updates."
+    if check.overfit > _MOST_OVERFIT:
+        yield f"{fit} errs {check.overfit:.1f} times as much on held-out episodes as expected, so it needs more logs."

@@ -1,0 +1,65 @@
+"""Episodes that a policy plays in the learned dynamics."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tiller.core import Policy, TillerError, Tree
+from tiller.core.trees import map_tree
+from tiller.estimating.dynamics import Dynamics
+from tiller.estimating.evidence import MEMBERS
+from tiller.estimating.footing import Footing, Tally
+
+_MOST_GROUPS, _LEAST_SHARE, _NOTED_EACH_STEP, _NOTED = 50, 1 / 8, 64, 1000
+
+
+class Imagined(NamedTuple):
+    tally: Tally
+    """With a leading axis of members. Episodes from one logged start are in one group."""
+    visited: Tensor
+    """The features of states and actions, drawn as often as they count towards the value."""
+
+
+@torch.no_grad()
+def roll_out(policy: Policy, dynamics: Dynamics, footing: Footing, episodes: int) -> Imagined:
+    """Each member plays `episodes` episodes, from the same logged starts."""
+    evidence, code = dynamics.evidence, dynamics.evidence.code
+    number = torch.arange(episodes)
+    start = number % len(evidence.starts)
+    groups = min(episodes, len(evidence.starts), _MOST_GROUPS)
+    states, reward = evidence.starts[start].expand(MEMBERS, -1, -1), torch.zeros(MEMBERS, episodes)
+    running, memory = torch.ones(MEMBERS, episodes, dtype=torch.bool), policy.initial_state(MEMBERS * episodes)
+    sums = torch.zeros(footing.horizon, 3, MEMBERS, groups, dtype=torch.float64)
+    visited, chances = [], []
+    for time, weight in enumerate(footing.weights):
+        decision = policy.act(code.step(states.flatten(0, 1), reward.flatten()), memory)
+        actions = evidence.action_features(decision.action).unflatten(0, running.shape)
+        if not actions.isfinite().all():
+            raise TillerError("The policy gives actions that are not finite, so it has no value to estimate.")
+        noted = running.nonzero()[torch.randint(int(running.sum()), (_NOTED_EACH_STEP,))].unbind(1)
+        visited.append(torch.cat([code.features(states[noted]), actions[noted]], -1))
+        chances.append(weight * float(running.float().mean()) * len(number) / _followed(episodes, weight))
+
+        states, reward, ended = dynamics.sample(states, actions)
+        counts = torch.stack([reward * running, running, ended & running]).double()
+        sums[time].index_add_(2, start[number] % groups, counts)
+        running, memory = running & ~ended, decision.state
+        kept = running.any(0) & (number < _followed(episodes, weight * footing.gamma))
+        if not kept.any():
+            break
+        if not kept.all():
+            number, states, reward, running = number[kept], states[:, kept], reward[:, kept], running[:, kept]
+            memory = _rows(memory, kept.repeat(MEMBERS))
+    drawn = torch.multinomial(torch.tensor(chances).repeat_interleave(_NOTED_EACH_STEP), _NOTED, replacement=True)
+    return Imagined(Tally(*np.moveaxis(sums.numpy(), 0, -1)), torch.cat(visited)[drawn])
+
+
+def _followed(episodes: int, weight: float) -> float:
+    """Late steps count for little, so fewer episodes are followed there. The tally takes the others as cut short."""
+    return episodes * min(max(2 * weight, _LEAST_SHARE), 1)
+
+
+def _rows(tree: Tree, kept: Tensor) -> Tree:
+    return map_tree(lambda leaf: leaf[kept], tree)

@@ -1,0 +1,61 @@
+"""The policies to be judged, and the logs as each of them reads them."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple, cast
+
+from tiller.agents import CONFIGS
+from tiller.core import AgentConfig, Box, EncoderFactory, Policy, TillerError, spec_leaves, team_members
+from tiller.data import Columns, Dataset
+from tiller.data.loading import DataSource, as_dataset
+from tiller.envs.episodes import policy_device
+from tiller.training import Run, load_policy
+from tiller.training.run import RunSource, open_checkpoint
+
+_FEWEST_EPISODES = 5
+
+
+class Subject(NamedTuple):
+    name: str
+    policy: Policy
+    run: Run | None = None
+    step: int = 0
+
+
+def open_subject(
+    given: RunSource | Policy, number: int, agent: type[AgentConfig] | None, encoder: EncoderFactory | None
+) -> Subject:
+    if hasattr(given, "act"):
+        subject = Subject(f"policy {number}", cast(Policy, given))
+    else:
+        run, checkpoint = Run(given), open_checkpoint(given, "policy")
+        # The user's own code goes only to the runs that need it, so that they can be ranked beside built-in ones.
+        agent = None if checkpoint.manifest["agent"] in CONFIGS else agent
+        encoder = encoder if checkpoint.manifest["own_encoder"] else None
+        policy = load_policy(checkpoint.path, agent=agent, encoder=encoder)
+        subject = Subject(os.fspath(given), policy, run, checkpoint.manifest["step"])
+    specs, device = subject.policy.specs, policy_device(subject.policy)
+    if team_members(specs):
+        raise TillerError(f"{subject.name} is a team, and only a lone agent's value can be estimated. Use eval.")
+    if any(isinstance(leaf, Box) and leaf.is_image for leaf in spec_leaves(specs.observation).values()):
+        raise TillerError(f"{subject.name} observes images, which the estimators cannot predict. Use eval.")
+    if device is not None and device.type != "cpu":
+        raise TillerError(f"{subject.name} is on {device}, and estimates are made on the CPU. Call .cpu() on it.")
+    return subject
+
+
+def read_logs(data: DataSource, columns: Columns | None, subjects: Sequence[Subject]) -> Dataset:
+    """With no `columns`, the very logs that a run was trained on are read as they were then."""
+    if columns in (None, Columns()) and isinstance(data, str | os.PathLike):
+        for config in (subject.run.config for subject in subjects if subject.run):
+            if config.get("data") and Path(config["data"]).resolve() == Path(data).resolve():
+                columns = Columns(**config["columns"])
+                break
+    logs = as_dataset(data, columns)
+    if logs.episodes < _FEWEST_EPISODES:
+        raise TillerError(
+            f"An estimate needs at least {_FEWEST_EPISODES} episodes, to hold some out and resample the rest, and"
+            f" {logs.source} has {logs.episodes}. A long table can be cut up with --columns.episode-length."
+        )
+    return logs

@@ -1,0 +1,157 @@
+import dataclasses
+import json
+
+import numpy as np
+import pytest
+import torch
+
+import tiller
+from tiller.cli import main
+from tiller.core import Box, Decision, Discrete, Specs
+
+QUIT, GO = 0, 1
+CHAIN = Specs(observation=Discrete(2), action=Discrete(2))
+QUICK = {"updates": 3, "episodes": 10}
+
+
+class Rule(torch.nn.Module):
+    def __init__(self, specs, choose, counts=False):
+        super().__init__()
+        self.specs, self.choose, self.counts = specs, choose, counts
+
+    def initial_state(self, batch):
+        return {"time": torch.zeros(batch, dtype=torch.long)}
+
+    def act(self, step, state, *, explore=False):
+        return Decision(action=self.choose(step, state["time"]), state={"time": state["time"] + self.counts})
+
+
+def always(action):
+    return Rule(CHAIN, lambda step, time: torch.full_like(time, action))
+
+
+def chain(episodes, going=0.5):
+    """Quitting pays -1 and ends. Going pays 1 in state 0 and leads to either state, and in state 1 pays 4 and ends."""
+    rng, rows = np.random.default_rng(0), []
+    for _ in range(episodes):
+        state, ended = 0, False
+        while not ended:
+            action = int(rng.random() < going)
+            ended = action == QUIT or state == 1
+            rows.append((state, action, (1.0, 4.0)[state] if action == GO else -1.0, ended))
+            state = int(rng.integers(2))
+    return tiller.data.from_steps(*map(np.array, zip(*rows, strict=True)), action_spec=CHAIN.action)
+
+
+@pytest.fixture(scope="module")
+def tabular():
+    once = Rule(CHAIN, lambda step, time: (time == 0).long(), counts=True)
+    return tiller.estimate(always(QUIT), always(GO), once, data=chain(4000), gamma=0.9, episodes=2000, updates=400)
+
+
+def test_both_estimators_find_a_known_value(tabular):
+    # V = 1 + 0.9 (V + 4) / 2. In the logs state 1 is worth 1.5, and V = -1 / 2 + (1 + 0.9 (V + 1.5) / 2) / 2.
+    for found in (tabular, tabular.rollouts, tabular.fitted_q):
+        assert found.value == pytest.approx(2.8 / 0.55, abs=0.1)
+        assert found.low < 2.8 / 0.55 < found.high < found.low + 0.6
+    assert tabular.behaviour_low < 0.3375 / 0.775 < tabular.behaviour_high < tabular.behaviour_low + 0.15
+    assert (tabular.outside_support, tabular.warnings) == (0, [])
+
+
+def test_policies_are_ranked_and_one_with_memory_has_only_rollouts(tabular):
+    ranked = [(each.run, each.verdict, each.fitted_q is None) for each in tabular.ranking]
+    assert ranked == [("policy 2", "better", False), ("policy 3", "worse", True), ("policy 1", "worse", False)]
+    assert [each.value for each in tabular.ranking[1:]] == pytest.approx([1 - 0.9, -1], abs=0.03)
+
+
+def test_continuous_states_are_valued_over_the_logs_horizon_and_in_their_units():
+    # A level from 500 to 600 moves by the action, and each step pays the level. Episodes are cut after 20 steps.
+    rng = np.random.default_rng(0)
+    moves = rng.uniform(-1, 1, (300, 20, 1))
+    levels = rng.uniform(500, 600, (300, 1, 1)) + moves.cumsum(1) - moves
+    data = tiller.load_dataset(
+        [{"observations": x, "actions": a, "rewards": x[:, 0]} for x, a in zip(levels, moves, strict=True)]
+    )
+    rising = Rule(data.specs, lambda step, time: torch.full((len(time), 1), 0.5))
+    found = tiller.estimate(rising, data=data, gamma=1, episodes=300, updates=500)
+    truth = 20 * levels[:, 0].mean() + 0.5 * 190
+    assert found.horizon == 20 and found.behaviour_value == pytest.approx(levels.sum(1).mean())
+    assert found.value == pytest.approx(truth, abs=25) and found.fitted_q.value == pytest.approx(truth, abs=40)
+
+
+def test_an_action_that_was_never_logged_gets_no_verdict():
+    found = tiller.estimate(always(GO), data=chain(100, going=0), updates=50, episodes=10)
+    assert found.outside_support == 1 and found.verdict == "cannot tell"
+    assert "leaves the logs' support" in " ".join(found.warnings)
+
+
+def test_fits_that_are_cut_off_are_reported():
+    found = tiller.estimate(always(GO), data=chain(200), updates=10, episodes=10)
+    assert found.verdict == "cannot tell"
+    assert sum("not converged" in warning for warning in found.warnings) == 2
+
+
+def test_a_policy_is_shown_its_own_kind_of_observation_and_only_logged_masks():
+    rng, seen = np.random.default_rng(0), []
+    side = rng.integers(2, size=120)
+    observations = {"arm": {"angle": rng.normal(1e6, 1, (120, 2))}, "side": side[:, None].astype(np.float32)}
+    masks = np.stack([side == 0, side == 1, side >= 0], 1)
+    data = tiller.data.from_steps(observations, side, side * 1.0, None, np.arange(120) % 6 == 5, action_masks=masks)
+
+    def choose(step, time):
+        seen.append(step)
+        return step.action_mask.long().argmax(1)
+
+    tiller.estimate(Rule(data.specs, choose), data=data, **QUICK)
+    for step in seen:
+        assert torch.equal(step.action_mask[:, 1], step.observation["side"][:, 0] == 1)
+        assert (step.observation["arm"]["angle"] - 1e6).abs().max() < 5
+
+
+def test_a_result_depends_only_on_the_seed_and_leaves_the_generators_alone():
+    data, random, before = chain(30), tiller.nn.RandomPolicy(CHAIN), torch.get_rng_state()
+    alone = tiller.estimate(random, data=data, **QUICK).ranking[0]
+    assert torch.equal(before, torch.get_rng_state()) and random.training
+    assert dataclasses.replace(alone, run="policy 2") in tiller.estimate(always(GO), random, data=data, **QUICK).ranking
+    assert tiller.estimate(random, data=data, seed=1, **QUICK).value != alone.value
+
+
+@pytest.mark.parametrize(
+    ("policies", "options", "cause"),
+    [
+        ([], {}, "at least one run"),
+        (["no-such-run"], {}, "no run at no-such-run"),
+        ([always(GO)], {"gamma": 1.5}, "gamma"),
+        ([always(GO)], {"horizon": 0}, "horizon"),
+        ([always(GO)], {"episodes": 1}, "episodes"),
+        ([always(GO)], {"data": chain(4)}, "at least 5 episodes"),
+        ([Rule(dataclasses.replace(CHAIN, observation=Box((3,))), None)], {}, "does not fit policy 1"),
+        ([Rule(dataclasses.replace(CHAIN, observation=Box((8, 8, 3), dtype="uint8")), None)], {}, "images"),
+        ([Rule(dataclasses.replace(CHAIN, reward={"a": Box(())}), None)], {}, "team"),
+    ],
+)
+def test_bad_input_is_refused_with_its_cause(policies, options, cause):
+    with pytest.raises(tiller.TillerError, match=cause):
+        tiller.estimate(*policies, **{"data": chain(10), **QUICK, **options})
+
+
+def test_the_command_prints_json_and_writes_into_each_report(tmp_path, capsys):
+    rng, table = np.random.default_rng(0), tmp_path / "plant.csv"
+    rows = [f"{i // 4},{rng.normal()},{rng.choice(['heat', 'cool'])},2" for i in range(48)]
+    table.write_text("\n".join(["episode,level,valve,reward", *rows]))
+    training = {"data": table, "columns": tiller.Columns(observation=("level",), action=("valve",)), "updates": 2}
+    bc = tiller.train(tiller.agents.BCConfig(hidden=(4,)), out=tmp_path / "bc", **training)
+    dt = tiller.train(tiller.agents.DTConfig(width=8, layers=1, heads=1, context=2), out=tmp_path / "dt", **training)
+    flags = ["--data", str(table), "--gamma", "0.5", "--updates", "3", "--episodes", "10"]
+    capsys.readouterr()
+
+    main(["estimate", str(bc.path), str(dt.path), *flags, "--json"])
+    printed = json.loads(capsys.readouterr().out)
+    assert [printed[key] for key in ("value", "low", "high", "behaviour_value")] == pytest.approx([3.75] * 4)
+    assert (printed["gamma"], printed["horizon"], printed["verdict"]) == (0.5, 4, "cannot tell")
+    assert "12 episodes" in " ".join(printed["warnings"]) and len(printed["ranking"]) == 2
+
+    main(["estimate", str(dt.checkpoints[-1]), *flags])
+    assert "cannot tell" in capsys.readouterr().out
+    for run in (bc, dt):
+        assert (run.path / "report.html").read_text().count("<td>3.75 to 3.75</td><td>cannot tell</td>") == 1
