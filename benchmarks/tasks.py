@@ -1,5 +1,6 @@
-"""Two small environments with known optima: one seen only as pixels, and one that needs memory."""
+"""Small environments for the benchmarks: one seen only as pixels, one that needs memory, and a slow one."""
 
+import time
 from typing import Any
 
 import gymnasium as gym
@@ -48,5 +49,17 @@ class Cue(gym.Env[np.ndarray, int]):
         return np.array([0, self.time == 10], np.float32), float(answered and action == self.cue), answered, False, {}
 
 
+class Slow(gym.Wrapper[Any, Any, Any, Any]):
+    """Pendulum, as a simulator that waits 20 ms a step."""
+
+    def __init__(self) -> None:
+        super().__init__(gym.make("Pendulum-v1"))
+
+    def step(self, action: Any) -> Any:
+        time.sleep(0.02)
+        return super().step(action)
+
+
+gym.register("Slow-v0", lambda: Slow())
 gym.register("Catch-v0", Catch)
 gym.register("Cue-v0", Cue)

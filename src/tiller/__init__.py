@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from tiller.estimating import estimate
     from tiller.evaluate import collect, eval, imagine
     from tiller.exporting import export
+    from tiller.sweeping import sweep
     from tiller.training import Event, Run, load_policy, report, resume, run_snapshot, train
 
 _HOMES = {
@@ -36,6 +37,7 @@ _HOMES = {
     "report": "training",
     "resume": "training",
     "run_snapshot": "training",
+    "sweep": "sweeping",
     "train": "training",
 }
 
@@ -68,6 +70,7 @@ __all__ = [
     "report",
     "resume",
     "run_snapshot",
+    "sweep",
     "testing",
     "train",
 ]

@@ -75,9 +75,9 @@ def test_dqn_explores_less_and_less_and_a_restored_one_carries_on_from_there():
     for _ in range(6):
         restored.load_state_dict(agent.state_dict())
         assert restored.policy.epsilon == agent.policy.epsilon
-        chances.append(agent.policy.epsilon)
+        chances.append(float(agent.policy.epsilon))
         agent.update(transitions(0))
-    assert chances == [1, 0.75, 0.5, 0.25, 0.1, 0.1]
+    assert chances == pytest.approx([1, 0.75, 0.5, 0.25, 0.1, 0.1])
     restored.scheduler.load_state_dict({"steps": torch.tensor(0)})  # As starting from an earlier run does.
     restored.update(transitions(0))
     assert restored.policy.epsilon == 0.1

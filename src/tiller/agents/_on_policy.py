@@ -5,6 +5,7 @@ from torch import Tensor
 
 from tiller import nn, ops
 from tiller.core import Count, Positive, Rollouts, Setup, Share, Tree, merge_leading, reset_state, settings
+from tiller.core.ranks import moments_over_ranks, world_size
 from tiller.core.trees import map_tree, tree_dataclass
 
 
@@ -98,10 +99,10 @@ class ActorCritic(torch.nn.Module):
         advantage, target = ops.gae(
             batch.reward, values, next_values, batch.terminated, cut, gamma=self.config.gamma, lam=self.config.lam
         )
-        self.scale_return.update(target[batch.mask])
-        deviation, mean = torch.std_mean(advantage[batch.mask], correction=0)
+        self.scale_return.update(target, batch.mask)
+        _, mean, variance = moments_over_ranks(advantage.flatten(), batch.mask)
         # Once a task is solved the advantages are noise, which a floor keeps from being scaled up.
-        deviation = deviation.maximum(0.1 * self.scale_return.spread)
+        deviation = variance.sqrt().maximum(0.1 * self.scale_return.spread)
         columns = {
             "observation": observation,
             "action": batch.extras,
@@ -113,18 +114,19 @@ class ActorCritic(torch.nn.Module):
             "ended": ended,
         }
         if memories is None:
-            columns = map_tree(lambda column: column[batch.mask][:, None], columns)
+            columns = map_tree(lambda column: column.flatten(0, 1)[:, None], columns)
         return Samples(**columns, state=batch.state)
 
     def minibatches(self, samples: Samples) -> list[Tensor]:
         """Rows for each minibatch of every epoch. They are of near-equal size, so that none holds a lone step."""
         sequences, length = samples.mask.shape
-        count = min(max(round(sequences * length / self.config.batch_size), 1), sequences)
-        return [rows for _ in range(self.config.epochs) for rows in torch.randperm(sequences).tensor_split(count)]
+        count = min(max(round(world_size() * sequences * length / self.config.batch_size), 1), sequences)
+        orders = [torch.randperm(sequences, device=samples.mask.device) for _ in range(self.config.epochs)]
+        return [rows for order in orders for rows in order.tensor_split(count)]
 
     def learn_scale(self, batch: Rollouts) -> None:
         """After an update, so that within it the policy sees what it saw when acting."""
-        self.policy.scale_observation.update(map_tree(lambda leaf: leaf[batch.mask], batch.observation))
+        self.policy.scale_observation.update(batch.observation, batch.mask)
 
     def _features(self, observation: Tree, state: Tree, ended: Tensor) -> tuple[Tensor, Tensor | None]:
         encoded = self.policy.encoder(observation)

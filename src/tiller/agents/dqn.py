@@ -1,11 +1,9 @@
 """Deep Q-learning (Mnih et al., 2015), with double targets, a dueling head and n-step returns."""
 
-from collections.abc import Mapping
 from dataclasses import field
 from typing import ClassVar
 
 import torch
-from torch import Tensor
 
 from tiller import nn, optim
 from tiller.agents._td import QLearner
@@ -76,25 +74,18 @@ class DQN:
         epsilon = 1.0 if setup.env_steps else config.epsilon
         self.policy = nn.GreedyPolicy(setup, config.hidden, dueling=config.dueling, epsilon=epsilon)
         self.learner = QLearner(self.policy, rate=config.learning_rate, tau=config.tau, double=config.double)
-        self.total = max(setup.updates + round(setup.env_steps * config.replay.updates_per_step), 1)
-        self.scheduler = optim.Scheduler(self.learner.optimizer, lambda step: optim.cosine_decay(step, self.total))
+        total = max(setup.updates + round(setup.env_steps * config.replay.updates_per_step), 1)
+        self.scheduler = optim.Scheduler(self.learner.optimizer, lambda step: optim.cosine_decay(step, total))
+        self.falling, self.updates = max(round(config.exploration * total), 1), torch.tensor(0)
         self.sampling = TransitionSampling(
             batch_size=config.batch_size, gamma=config.gamma, n_step=config.n_step, replay=config.replay
         )
-        self.parts = optim.Bundle(learner=self.learner.parts, scheduler=self.scheduler)
+        self.parts = optim.Bundle(learner=self.learner.parts, scheduler=self.scheduler, updates=self.updates)
+        self.state_dict, self.load_state_dict = self.parts.state_dict, self.parts.load_state_dict
 
     def update(self, batch: Transitions) -> Update:
         update = self.learner.learn(batch)
         self.scheduler.step()
-        falling = max(round(self.config.exploration * self.total), 1)
-        # It never rises, so a trained policy does not go back to acting at random when its schedule restarts.
-        scheduled = optim.linear_decay(self.scheduler.steps, falling, self.config.epsilon)
-        self.policy.epsilon = min(self.policy.epsilon, scheduled)
+        # It never rises, so a trained policy does not go back to acting at random under a new budget.
+        self.policy.epsilon.clamp_(max=1 - self.updates.add_(1) / self.falling).clamp_(min=self.config.epsilon)
         return update
-
-    def state_dict(self) -> dict[str, Tensor]:
-        return self.parts.state_dict() | {"epsilon": torch.tensor(self.policy.epsilon, dtype=torch.float64)}
-
-    def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
-        self.parts.load_state_dict({name: tensor for name, tensor in state.items() if name != "epsilon"})
-        self.policy.epsilon = max(float(state["epsilon"]), self.config.epsilon)

@@ -25,6 +25,7 @@ from tiller.core import (
     detach,
     require_actions,
     settings,
+    world_size,
 )
 
 
@@ -181,7 +182,7 @@ class Dreamer:
 
     def update(self, batch: Sequences) -> Update:
         states, metrics = self.learn_model(batch)
-        chosen = torch.randperm(batch.first.numel(), device=states.device)[: self.config.starts]
+        chosen = torch.randperm(batch.first.numel(), device=states.device)[: -(-self.config.starts // world_size())]
         masked = batch.action_mask is not None
         metrics |= self.learn_behaviour(states.flatten(0, 1)[chosen], batch.terminal.flatten()[chosen], masked)
         return Update(metrics=detach(metrics))

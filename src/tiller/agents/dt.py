@@ -41,9 +41,10 @@ class DT:
         choice = self.policy(batch.observation, batch.action, batch.return_to_go, batch.timestep, batch.action_mask)
         action = self.policy.scale_action(batch.action)
         if self.policy.discrete:
-            return ops.masked_mean(-choice.log_prob(action), batch.mask)
+            return ops.masked_mean(-choice.log_prob(action), batch.mask, pooled=True)
         error = choice.mode - action
-        return ops.masked_mean((error.square() if self.config.loss == "l2" else error.abs()).mean(-1), batch.mask)
+        losses = (error.square() if self.config.loss == "l2" else error.abs()).mean(-1)
+        return ops.masked_mean(losses, batch.mask, pooled=True)
 
     def update(self, batch: Windows) -> Update:
         loss = self.loss(batch)

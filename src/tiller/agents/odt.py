@@ -111,7 +111,7 @@ class ODT:
     def update(self, batch: Windows) -> Update:
         choice = self.policy(batch.observation, batch.action, batch.return_to_go, batch.timestep, batch.action_mask)
         surprise, entropies = _surprise_and_entropy(choice, self.policy.scale_action(batch.action))
-        loss, entropy = ops.masked_mean(surprise, batch.mask), ops.masked_mean(entropies, batch.mask)
+        loss, entropy = (ops.masked_mean(each, batch.mask, pooled=True) for each in (surprise, entropies))
         temperature = self.temperature()
         optim.minimize(loss - temperature * entropy, self.optimizer, max_grad_norm=self.config.max_grad_norm)
         optim.minimize(self.temperature.loss(entropies, batch.action_mask, batch.mask), self.temperature_optimizer)

@@ -56,7 +56,8 @@ class PPO:
         loss = config.value_weight * error - gain
         if config.entropy_weight:
             loss = loss - config.entropy_weight * choice.entropy()
-        optim.minimize(ops.masked_mean(loss, samples.mask), self.optimizer, max_grad_norm=config.max_grad_norm)
+        loss = ops.masked_mean(loss, samples.mask, pooled=True)
+        optim.minimize(loss, self.optimizer, max_grad_norm=config.max_grad_norm)
         measured = torch.stack([-gain, error, ratio - 1 - change]).detach()
         return (measured * samples.mask).sum((1, 2)) / samples.mask.sum().clamp(min=1)
 

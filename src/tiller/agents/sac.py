@@ -107,7 +107,9 @@ class SAC:
     @torch.no_grad()
     def target(self, batch: Transitions) -> Tensor:
         config, reached = self.config, self.policy.scale_observation(batch.next_observation)
-        subset = torch.randperm(config.critics)[: config.target_critics] if self.subsampled else None
+        subset = None
+        if self.subsampled:
+            subset = torch.randperm(config.critics, device=batch.reward.device)[: config.target_critics]
         value, entropy = soft_value(
             self.policy(reached, batch.next_action_mask),
             lambda action: self.critic.target(reached, action, subset=subset).amin(0),

@@ -20,6 +20,7 @@ from tiller.core import (
     Setup,
     Update,
     detach,
+    mean_over_ranks,
     require_actions,
     settings,
 )
@@ -41,7 +42,7 @@ class TRPOConfig(RolloutSettings):
     """Step sizes to try, each 0.8 of the last, before the update is rejected."""
 
     presets: ClassVar[Presets] = {
-        "classic-control": {"envs": 16, "length": 64, "gamma": 0.98, "lam": 0.9, "max_kl": 0.02, "learning_rate": 2e-3},
+        "classic-control": {"envs": 16, "length": 128, "epochs": 5, "max_kl": 0.015, "learning_rate": 2e-3},
         "mujoco": {"envs": 16, "length": 256, "gamma": 0.995},
     }
 
@@ -68,31 +69,38 @@ class TRPO:
     def gain_and_kl(self, samples: Samples, old: Distribution | None) -> tuple[Tensor, Tensor, Distribution]:
         choice = self.policy(samples.observation, samples.action_mask)
         old = detach(choice) if old is None else old
-        gain = ((choice.log_prob(samples.action) - samples.log_prob).exp() * samples.advantage).mean()
-        return gain, kl_divergence(old, choice).mean(), old
+        gains = (choice.log_prob(samples.action) - samples.log_prob).exp() * samples.advantage
+        gain, kl = (ops.masked_mean(each, samples.mask, pooled=True) for each in (gains, kl_divergence(old, choice)))
+        return gain, kl, old
 
     def improve(self, samples: Samples) -> Tensor | None:
         """Take the step and return its KL divergence, or leave the policy as it was and return None."""
-        config, start = self.config, optim.flat_parameters(self.weights).detach()
         before, kl, old = self.gain_and_kl(samples, None)
-        gradient = optim.flat_gradients(self.weights, before, retain_graph=True)
-        fisher = ops.hessian_vector_product(kl, self.weights, damping=config.damping)
-        direction = ops.conjugate_gradient(fisher, gradient, iterations=config.solver_steps)
-        if not (curvature := direction @ fisher(direction)) > 0:
-            return None
-        limit = config.max_kl * self.decay(self.scheduler.steps)
-        step = (2 * limit / curvature).sqrt() * direction
-        with torch.no_grad():
-            for shrinks in range(config.search_steps):
-                optim.set_flat_parameters(self.weights, start + 0.8**shrinks * step)
-                gain, kl, _ = self.gain_and_kl(samples, old)
-                if gain > before and kl <= limit:
-                    return kl
-            optim.set_flat_parameters(self.weights, start)
+        gradient = mean_over_ranks(optim.flat_gradients(self.weights, before, retain_graph=True))
+        product = ops.hessian_vector_product(kl, self.weights, damping=self.config.damping)
+
+        def fisher(vector: Tensor) -> Tensor:
+            return mean_over_ranks(product(vector))
+
+        direction = ops.conjugate_gradient(fisher, gradient, iterations=self.config.solver_steps)
+        return self.search(samples, old, before, (2 / (direction @ fisher(direction))).sqrt() * direction)
+
+    @torch.no_grad()
+    def search(self, samples: Samples, old: Distribution, before: Tensor, unit_step: Tensor) -> Tensor | None:
+        """`unit_step` would give a divergence of 1, if that were quadratic."""
+        limit, start = self.config.max_kl * self.decay(self.scheduler.steps), optim.flat_parameters(self.weights)
+        for shrinks in range(self.config.search_steps if unit_step.isfinite().all() else 0):
+            optim.set_flat_parameters(self.weights, start + 0.8**shrinks * limit**0.5 * unit_step)
+            gain, kl, _ = self.gain_and_kl(samples, old)
+            improvement, kl = mean_over_ranks(torch.stack([gain - before, kl]))
+            if improvement > 0 and kl <= limit:
+                return kl
+        optim.set_flat_parameters(self.weights, start)
         return None
 
     def fit_values(self, samples: Samples) -> Tensor:
-        loss = (self.model.value(samples.observation) - samples.target).square().mean()
+        errors = self.model.value(samples.observation) - samples.target
+        loss = ops.masked_mean(errors.square(), samples.mask, pooled=True)
         optim.minimize(loss, self.optimizer)
         return loss.detach()
 
@@ -102,6 +110,6 @@ class TRPO:
         loss = torch.stack([self.fit_values(samples.take(rows)) for rows in self.model.minibatches(samples)]).mean()
         self.scheduler.step()
         if kl is None:
-            return Update(metrics={"value_loss": loss, "rejected": torch.tensor(1.0)})
+            return Update(metrics={"value_loss": loss, "rejected": torch.ones_like(loss)})
         self.model.learn_scale(batch)
-        return Update(metrics={"value_loss": loss, "rejected": torch.tensor(0.0), "kl": kl})
+        return Update(metrics={"value_loss": loss, "rejected": torch.zeros_like(loss), "kl": kl})

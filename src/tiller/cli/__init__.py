@@ -20,12 +20,13 @@ _COMMANDS = {
     "export": "write a policy as ONNX or torch.export",
     "collect": "record a policy's episodes as a Minari dataset",
     "report": "draw runs as one HTML page",
+    "sweep": "train many seeds, agents and settings, here or on Ray",
     "imagine": "measure how well a world model predicts",
 }
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    """Run a command. The exit status is 2 for a user's mistake, and 1 when training diverges."""
+    """Run a command. The exit status is 2 for a user's mistake, and 1 when training diverges or loses a rank."""
     arguments = list(sys.argv[1:] if argv is None else argv)
     parser = argparse.ArgumentParser(
         prog="tiller", description="Logged trajectories in, a trained and scored policy out."
@@ -35,13 +36,13 @@ def main(argv: Sequence[str] | None = None) -> None:
         commands.add_parser(name, help=summary)
     command = parser.parse_args(arguments[:1] or ["--help"]).command
 
-    from tiller.core import NonFiniteError, TillerError
+    from tiller.core import NonFiniteError, RankLostError, TillerError
 
     logging.basicConfig(format="%(levelname)s: %(message)s")
     sys.path.append(str(Path.cwd()))  # So that "module:Name" finds the user's file.
     try:
         importlib.import_module(f"tiller.cli.{command}").main(arguments[1:])
     except (TillerError, NonFiniteError, OSError) as error:
-        parser.exit(1 if isinstance(error, NonFiniteError) else 2, f"tiller {command}: {error}\n")
+        parser.exit(1 if isinstance(error, NonFiniteError | RankLostError) else 2, f"tiller {command}: {error}\n")
     except KeyboardInterrupt:
         parser.exit(130, f"tiller {command}: interrupted.\n")

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import json
+import os
 import pkgutil
 import sys
 from collections.abc import Callable
@@ -28,7 +29,8 @@ def parse_known(arguments: type[T], argv: list[str], default: Any = tyro.MISSING
 
 def _style(default: Any) -> tuple[Any, ...]:
     # A config file may turn a switch on, and then there must be a flag that turns it off.
-    return () if getattr(default, "env_processes", False) else (tyro.conf.FlagCreatePairsOff,)
+    switched_on = any(getattr(default, name, False) for name in ("env_processes", "compile"))
+    return () if switched_on else (tyro.conf.FlagCreatePairsOff,)
 
 
 def leave_to_snapshot(run: Path, command: str, argv: list[str]) -> NoReturn:
@@ -44,6 +46,11 @@ def import_named(reference: str | None) -> Any:
         return reference and pkgutil.resolve_name(reference)
     except (ImportError, AttributeError, ValueError) as error:
         raise TillerError(f"Cannot import '{reference}' as module:Name: {error}") from None
+
+
+def say_once(line: str) -> None:
+    if os.environ.get("RANK", "0") == "0":
+        print(line)
 
 
 def print_result(compute: Callable[[], Any], as_json: bool, as_text: Callable[[Any], str]) -> None:

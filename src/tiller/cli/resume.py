@@ -3,7 +3,7 @@ from pathlib import Path
 
 import tyro
 
-from tiller.cli._shared import import_named, leave_to_snapshot, parse
+from tiller.cli._shared import import_named, leave_to_snapshot, parse, say_once
 from tiller.core import TillerError
 from tiller.training import resume
 
@@ -42,6 +42,8 @@ class Arguments:
     """auto, cpu, cuda, cuda:N or mps."""
     threads: int | None = None
     """Another number changes the rounding, so the result is no longer exact."""
+    address: str | None = None
+    """The Ray cluster of the run's collectors. A run does not record it."""
     from_snapshot: bool = False
     """Execute the source that the run keeps, in place of the installed code. Only for runs that you trust."""
 
@@ -54,4 +56,4 @@ def main(argv: list[str]) -> None:
     if given.pop("from_snapshot"):
         leave_to_snapshot(given["run"], "resume", argv)
     run = resume(**given | {name: import_named(given[name]) for name in ("agent", "encoder")})
-    print(f"The run is in {run.path}.")
+    say_once(f"The run is in {run.path}.")

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import tyro
 
 from tiller.agents import CONFIGS
-from tiller.cli._shared import import_named, parse, parse_known
+from tiller.cli._shared import import_named, parse, parse_known, say_once
 from tiller.core import TillerError
 from tiller.core.config import require_known
 from tiller.training import train
@@ -21,6 +21,8 @@ class Arguments(Options):
     """The run's folder, which must be new or empty. By default a new one under runs/."""
     config: Path | None = None
     """A TOML file of these options, with settings under [agent], or a run to repeat. Flags apply on top."""
+    address: str | None = None
+    """The Ray cluster for --collectors. By default Ray is started on this machine."""
     encoder: str | None = None
     """module:name of your own encoder, which takes a spec and gives an nn.Module."""
 
@@ -46,7 +48,7 @@ def main(argv: list[str]) -> None:
     _, defaults = default_settings(config_type, first.preset, first.env if first.env_steps else None, first.init)
     given = _parse(name, flags, config_type, base, with_file(config_type, defaults, file))
     run = train(**given | {"encoder": import_named(given["encoder"])})
-    print(f"The run is in {run.path}.")
+    say_once(f"The run is in {run.path}.")
 
 
 def _config_type(name: str) -> Any:

@@ -3,12 +3,13 @@
 from tiller.core.batches import Batch, Decision, Experience, Rollouts, Sequences, Step, Transitions, Update, Windows
 from tiller.core.config import Count, NonNegative, Positive, PositiveShare, Presets, Share, preset, settings
 from tiller.core.distributed import Worker, init_distributed
-from tiller.core.errors import NonFiniteError, TillerError
+from tiller.core.errors import NonFiniteError, RankLostError, TillerError
 from tiller.core.mode import current_mode, execution_mode
 from tiller.core.once import log_once, warn_once
 from tiller.core.pacing import Periodic, report_interval
 from tiller.core.ports import reserve_ports
 from tiller.core.protocols import Agent, AgentConfig, EncoderFactory, Policy, Setup
+from tiller.core.ranks import mean_over_ranks, world_size
 from tiller.core.sampling import Replay, RolloutSampling, Sampling, SequenceSampling, TransitionSampling, WindowSampling
 from tiller.core.seeding import preserve_rng, rng_state, seed_everything, set_rng_state, use_deterministic_kernels
 from tiller.core.specs import (
@@ -60,6 +61,7 @@ __all__ = [
     "Positive",
     "PositiveShare",
     "Presets",
+    "RankLostError",
     "Replay",
     "RolloutSampling",
     "Rollouts",
@@ -91,6 +93,7 @@ __all__ = [
     "log_once",
     "lookup",
     "match_rank",
+    "mean_over_ranks",
     "merge_leading",
     "preserve_rng",
     "preset",
@@ -110,5 +113,6 @@ __all__ = [
     "tree_device",
     "use_deterministic_kernels",
     "warn_once",
+    "world_size",
     "zeros",
 ]

@@ -7,3 +7,7 @@ class TillerError(ValueError):
 
 class NonFiniteError(FloatingPointError):
     """A NaN or an infinity turned up in a computation."""
+
+
+class RankLostError(ConnectionError):
+    """Another process of a distributed run has died, or has not answered in time."""

@@ -31,6 +31,12 @@ def to_torch(tree: Tree, device: torch.device | str | None = None) -> Tree:
     return map_tree(lambda leaf: _as_tensor(leaf, device), tree)
 
 
+def send(tensor: Tensor, device: torch.device) -> Tensor:
+    """Copy to a device. From pinned memory a GPU's copy is only queued, so the host goes on to the next batch."""
+    pinned = tensor.is_cpu and device.type == "cuda"
+    return tensor.pin_memory().to(device, non_blocking=True) if pinned else tensor.to(device)
+
+
 def to_numpy(tree: Tree) -> Tree:
     """Every leaf as an array, sharing memory with tensors on the CPU. bfloat16, which NumPy lacks, becomes float32."""
     return _as_array(tree) if isinstance(tree, Tensor) else map_tree(_as_array, tree)

@@ -3,7 +3,7 @@
 import functools
 import logging
 from collections.abc import Mapping
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import gymnasium as gym
 import numpy as np
@@ -54,6 +54,14 @@ def make_vector_env(
         ) from None
 
 
+class Stretch(NamedTuple):
+    steps: list[Experience]
+    state: Tree
+    """The policy's state before the first step."""
+    cut: Any = None
+    """Which environments lost their open episode just before it."""
+
+
 class Collector:
     """Keeps the observations and the policy's state of a Gymnasium vector environment, under any autoreset mode.
 
@@ -61,10 +69,12 @@ class Collector:
     observation, or else of the info.
     """
 
+    stride = 1
+
     def __init__(
         self, envs: VectorEnv[Any, Any, Any], policy: Policy, seed: int, device: torch.device | None = None
     ) -> None:
-        self.envs, self.policy, self._device = envs, policy, device
+        self.envs, self.lanes, self.policy, self._device = envs, envs.num_envs, policy, device
         self._mode = AutoresetMode(envs.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
         action = spec_from_space(envs.single_action_space)
         self._choices = flat_size(action) if isinstance(action, Discrete | MultiDiscrete) else 0
@@ -139,6 +149,11 @@ class Collector:
         )
         self._observation, self._mask = observation, mask
         return experience
+
+    def collect(self, count: int, limit: int, stand_in: Policy | None = None) -> Stretch:
+        """`count` exploring steps of an environment from `make_vector_env`, of which `limit` in all are valid."""
+        state, limits = self.state, (max(limit - time * self.lanes, 0) for time in range(count))
+        return Stretch([self.step(limit=left, stand_in=stand_in) for left in limits], state)
 
     @property
     def masked(self) -> bool:

@@ -91,7 +91,8 @@ def choose_kernel(precision: Precision = "auto", device: torch.device | str = "c
     """
     require_known(precision, ("auto", "fp32", "bf16"), "a precision")
     if torch.device(device).type != "cpu":
-        return Kernel(torch.bfloat16 if precision == "bf16" else torch.float32)
+        native = torch.device(device).type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+        return Kernel(torch.bfloat16 if precision == "bf16" or (precision == "auto" and native) else torch.float32)
     features = torch.cpu.get_capabilities()
     avx512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
     amd = "AMD" in features.get("cpu_name", "")

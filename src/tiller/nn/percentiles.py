@@ -1,7 +1,11 @@
 """A running measure of how widely returns range."""
 
+import math
+
 import torch
 from torch import Tensor, nn
+
+from tiller.core.ranks import mean_over_ranks
 
 
 class PercentileRange(nn.Module):
@@ -13,7 +17,6 @@ class PercentileRange(nn.Module):
     def __init__(self, rate: float = 0.01, floor: float = 1.0) -> None:
         super().__init__()
         self.rate, self.floor = rate, floor
-        self.levels = nn.Buffer(torch.tensor([0.05, 0.95]), persistent=False)
         self.gap = nn.Buffer(torch.tensor(0.0))
 
     def forward(self) -> Tensor:
@@ -22,5 +25,10 @@ class PercentileRange(nn.Module):
     @torch.no_grad()
     def update(self, values: Tensor) -> None:
         """Move towards the gap among `values`, of any shape."""
-        low, high = values.flatten().quantile(self.levels)
-        self.gap.lerp_(high - low, self.rate)
+        ordered = values.flatten().sort().values  # `quantile` would read its levels to the host, to check them.
+        low, high = (_at(ordered, level * (len(ordered) - 1)) for level in (0.05, 0.95))
+        self.gap.lerp_(mean_over_ranks(high - low), self.rate)
+
+
+def _at(ordered: Tensor, place: float) -> Tensor:
+    return ordered[int(place)].lerp(ordered[math.ceil(place)], place % 1)

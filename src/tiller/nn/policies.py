@@ -165,7 +165,7 @@ class GreedyPolicy(_Layers):
         self, setup: Setup, hidden: Sequence[int] = (256, 256), *, dueling: bool = False, epsilon: float = 0.05
     ) -> None:
         super().__init__(setup, flat_size(setup.specs.action) + dueling, hidden)
-        self.dueling, self.epsilon = dueling, epsilon
+        self.dueling, self.epsilon = dueling, nn.Buffer(torch.tensor(epsilon))
 
     def forward(self, scaled_observation: Tree) -> Tensor:
         """The value of every action, (..., n)."""
@@ -178,7 +178,7 @@ class GreedyPolicy(_Layers):
     def act(self, step: Step, state: Tree, *, explore: bool = False) -> Decision:
         require_legal_action(step)
         values, legal = self(self.scale_observation(step.observation)), step.action_mask
-        action = ops.epsilon_greedy(values, self.epsilon, legal) if explore else ops.best_index(values, legal)
+        action = ops.epsilon_greedy(values, float(self.epsilon), legal) if explore else ops.best_index(values, legal)
         return Decision(action=self.scale_action.inverse(action), state=state)
 
 

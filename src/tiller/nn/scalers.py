@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from tiller.core.config import require_known
 from tiller.core.errors import TillerError
+from tiller.core.ranks import moments_over_ranks
 from tiller.core.specs import Box, Discrete, Leaf, MultiDiscrete, Spec, flat_size, lookup, spec_leaves
 from tiller.core.statistics import Moments, Statistics
 from tiller.core.trees import Tree
@@ -57,11 +58,11 @@ class ObservationScaler(nn.Module):
         scaled = {path: leaf(lookup(observation, path)) for path, leaf in zip(self.paths, self.leaves, strict=True)}
         return scaled.get("", scaled)
 
-    def update(self, observation: Tree) -> None:
-        """Add a batch of raw observations to the statistics of a "running" scaler."""
+    def update(self, observation: Tree, mask: Tensor | None = None) -> None:
+        """Add a batch of raw observations, or those where `mask` is set, to the statistics of a "running" scaler."""
         for path, leaf in zip(self.paths, self.leaves, strict=True):
             if isinstance(leaf, RunningScaler):
-                leaf.update(lookup(observation, path))
+                leaf.update(lookup(observation, path), mask)
 
 
 class RunningScaler(nn.Module):
@@ -84,13 +85,14 @@ class RunningScaler(nn.Module):
         return self.centre.addcmul(scaled, self.spread)
 
     @torch.no_grad()
-    def update(self, x: Tensor) -> None:
+    def update(self, x: Tensor, mask: Tensor | None = None) -> None:
+        """Take in values (..., *shape), or those where `mask` (...) is set, from every rank of the run."""
         _require_shape(x, self.centre.shape, "value")
         rows = x.reshape(-1, *self.centre.shape).float()
         if not self.training or not len(rows):
             return
-        variance, mean = torch.var_mean(rows, 0, correction=0)
-        share, shift = len(rows) / self.count.add_(len(rows)), mean - self.centre
+        count, mean, variance = moments_over_ranks(rows, mask)
+        share, shift = count / self.count.add_(count).clamp(min=1), mean - self.centre
         self.centre += share * shift
         self.variance.lerp_(variance, share).add_(share * (1 - share) * shift.square())
         deviation = self.variance.sqrt()

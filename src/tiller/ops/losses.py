@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from tiller.core.errors import TillerError
+from tiller.core.ranks import mean_over_ranks
 from tiller.ops._checks import check_fraction, check_positive, check_same_shape
 
 
@@ -42,16 +43,18 @@ def advantage_weights(advantages: Tensor, *, inverse_temperature: float, max_wei
     return (inverse_temperature * advantages).clamp(max=math.log(max_weight) + 0.1).exp().clamp(max=max_weight)
 
 
-def masked_mean(values: Tensor, mask: Tensor) -> Tensor:
+def masked_mean(values: Tensor, mask: Tensor, *, pooled: bool = False) -> Tensor:
     """The scalar mean of `values` where `mask`, of the same shape, is set; 0 if it is set nowhere.
 
-    Masked entries have no effect, even if they are NaN.
+    Masked entries have no effect, even if they are NaN. In a run on several ranks, `pooled` divides by their mean
+    count, so that the averaged gradients are those of the mean over the whole batch.
     """
     check_same_shape(values=values, mask=mask)
     mask = mask.bool()
     # In half precision, the sum and the count would overflow long before the mean does.
     total = torch.where(mask, values, 0).sum(dtype=torch.promote_types(values.dtype, torch.float32))
-    mean = total / mask.sum().clamp(min=1)
+    count = mean_over_ranks(mask.sum().to(total.dtype)) if pooled else mask.sum()
+    mean = total / count.where(count > 0, 1)
     return mean.to(values.dtype) if values.is_floating_point() else mean
 
 

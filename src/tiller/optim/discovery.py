@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import partial
 from logging import Logger
 from types import FunctionType, MemberDescriptorType, MethodType, ModuleType
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -15,6 +15,7 @@ from torch.optim import Optimizer
 from tiller.optim.optimizers import optimized
 from tiller.optim.schedules import Scheduler
 
+T = TypeVar("T")
 # Classes, Python modules, functions and loggers lead to the whole process, and not to what one object holds.
 _OPAQUE = (Tensor, Optimizer, type, ModuleType, FunctionType, Logger)
 _ATOMS = frozenset({int, float, bool, complex, str, bytes, type(None)})
@@ -33,7 +34,11 @@ def find_parameters(obj: object) -> list[tuple[str, nn.Parameter]]:
 
 def find_modules(obj: object) -> list[nn.Module]:
     """Every `nn.Module` that `obj` is or holds, submodules included, each once. Searches like `find_parameters`."""
-    return [item for _, item in _walk(obj) if issubclass(type(item), nn.Module)]
+    return find_instances(obj, nn.Module)
+
+
+def find_instances(obj: object, kind: type[T]) -> list[T]:
+    return [item for _, item in _walk(obj) if issubclass(type(item), kind)]
 
 
 def uncovered_parameters(obj: object) -> list[str]:
@@ -49,9 +54,8 @@ def uncovered_parameters(obj: object) -> list[str]:
 
 def restart_schedules(obj: object) -> None:
     """Put every `Scheduler` that `obj` holds back at its first step, as a new budget needs."""
-    for _, item in _walk(obj):
-        if issubclass(type(item), Scheduler):
-            item.load_state_dict({"steps": torch.tensor(0)})
+    for scheduler in find_instances(obj, Scheduler):
+        scheduler.load_state_dict({"steps": torch.tensor(0)})
 
 
 def _walk(root: object) -> Iterator[tuple[str, Any]]:

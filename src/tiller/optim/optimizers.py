@@ -1,6 +1,7 @@
 """Build, step, copy and reset torch optimisers."""
 
 import copy
+import weakref
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -9,7 +10,11 @@ from torch import Tensor
 from torch.optim import Optimizer
 
 from tiller.core.errors import TillerError
+from tiller.core.ranks import world_size
 from tiller.optim._foreach import foreach
+from tiller.optim.gradients import average_gradients
+
+_averaged: weakref.WeakSet[Optimizer] = weakref.WeakSet()
 
 
 def adam(
@@ -45,7 +50,8 @@ def minimize(loss: Tensor, optimizer: Optimizer, *, max_grad_norm: float | None 
     """Take one step down a scalar loss: clear the gradients, backpropagate, clip and step. Nothing is read to the host.
 
     Only the optimiser's own parameters receive gradients, so an actor's loss leaves its critic's `.grad` alone.
-    Clipping divides the gradients by max(1, joint L2 norm / max_grad_norm).
+    In a run on several ranks they are then averaged over the ranks. Clipping divides them by
+    max(1, joint L2 norm / max_grad_norm).
 
     Returns the norm before clipping, or `None` if `max_grad_norm` is `None`. Pass `math.inf` to measure it only.
     """
@@ -62,6 +68,8 @@ def minimize(loss: Tensor, optimizer: Optimizer, *, max_grad_norm: float | None 
     if not trainable:
         raise TillerError("Every parameter of this optimiser is frozen.")
     loss.backward(inputs=trainable)
+    if shared := world_size() > 1:
+        average_gradients(trainable)
     gradients = [gradient for parameter in trainable if (gradient := parameter.grad) is not None]
     if not gradients:
         raise TillerError("The loss depends on none of this optimiser's parameters.")
@@ -69,8 +77,21 @@ def minimize(loss: Tensor, optimizer: Optimizer, *, max_grad_norm: float | None 
     if max_grad_norm is not None:
         norm = joint_norm(gradients)
         foreach.scale_(gradients, clip_factor(norm, max_grad_norm))
+    if shared:
+        _averaged.add(optimizer)
     optimizer.step()
     return norm
+
+
+def average_before_steps(optimizer: Optimizer) -> None:
+    """Average the gradients over ranks even when `step` is called by hand, rather than by `minimize`."""
+
+    def average(optimizer: Optimizer, *arguments: object) -> None:
+        if optimizer not in _averaged and world_size() > 1:
+            average_gradients(optimized(optimizer))
+
+    optimizer.register_step_pre_hook(average)
+    optimizer.register_step_post_hook(lambda optimizer, *arguments: _averaged.discard(optimizer))
 
 
 def reset_optimizer(optimizer: Optimizer) -> None:

@@ -12,12 +12,24 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from tiller.core import TillerError
+from tiller.core import RankLostError, TillerError
 from tiller.data.dataset import Array
 from tiller.training.files import DamagedError, read_checked, read_json, sync_folder, write_json, write_tensors
 
 _log = logging.getLogger("tiller")
-_REQUIRED = ("step", "finished", "masked", "agent", "settings", "own_encoder", "specs", "checksums", "replay", "best")
+_REQUIRED = (
+    "step",
+    "finished",
+    "masked",
+    "ranks",
+    "agent",
+    "settings",
+    "own_encoder",
+    "specs",
+    "checksums",
+    "replay",
+    "best",
+)
 
 
 class Checkpoint:
@@ -110,6 +122,8 @@ class CheckpointWriter:
         """Explain a write that fails, as on a full disk, and give back the room that it took."""
         try:
             yield
+        except RankLostError:
+            raise
         except OSError as error:
             kept = list_checkpoints(self._folder)
             advice = f"{kept[-1]} is whole" if kept else "There is no checkpoint"

@@ -20,7 +20,7 @@ _LACKING = {
     "evaluation": "without evaluation, which needs --env and --eval-episodes above 0",
 }
 _REPLAY_NEEDS = {"online": ("replay",), "logs": ("replay.logged_share",), "replay.priority": ("replay.importance",)}
-_OPTION_NEEDS = {"online": ("env_processes",), "evaluation": ("eval_every", "eval_episodes")}
+_OPTION_NEEDS = {"online": ("env_processes", "collectors"), "evaluation": ("eval_every", "eval_episodes")}
 
 
 def default_settings(
@@ -79,7 +79,7 @@ def idle_settings(
         "evaluation": evaluates or (options.eval_episodes == 0 and not options.eval_every),
     }
     usual = dotted(_field_defaults(type(config))) | dotted(defaults)
-    groups = [
+    groups: list[tuple[str, Any, Any, Any]] = [
         ("agent.", chosen, usual, [*getattr(config, "needs", {}).items(), *_REPLAY_NEEDS.items()]),
         ("", vars(options), vars(Options()), list(_OPTION_NEEDS.items())),
     ]

@@ -10,6 +10,7 @@ from tiller.core import Box, RolloutSampling, Sampling, Specs, TillerError, spec
 
 
 def resolve_device(name: str) -> torch.device:
+    """A GPU with no number is the current one, which under torchrun is this rank's."""
     accelerator = torch.accelerator.current_accelerator(check_available=True)
     if name == "auto":
         return accelerator or torch.device("cpu")

@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import logging
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,31 +15,39 @@ from tiller import nn, optim
 from tiller.core import (
     Agent,
     AgentConfig,
+    Batch,
     EncoderFactory,
     Setup,
     Specs,
     TillerError,
+    Update,
     preserve_rng,
     report_interval,
     seed_everything,
 )
+from tiller.core.ranks import from_every_rank, highest_of_ranks, rank, wait_for_all, world_size
 from tiller.data import Columns, Dataset
 from tiller.data.fitting import fit_to_specs
 from tiller.data.loading import DataSource, as_dataset
 from tiller.envs import with_options
 from tiller.envs.making import EnvSource, env_name, require_fit, specs_from_env
 from tiller.envs.video import require_recordable
+from tiller.optim.discovery import find_instances
+from tiller.optim.optimizers import average_before_steps
 from tiller.training.blueprint import agent_name, describe, read_specs
 from tiller.training.checkpoints import Checkpoint
 from tiller.training.defaults import idle_settings
 from tiller.training.files import write_json, write_whole
 from tiller.training.hardware import default_threads, resolve_device, use_threads
+from tiller.training.held_out import HeldOut, split
 from tiller.training.loop import Phase, Task, run_phases
 from tiller.training.options import Options, config_toml
+from tiller.training.parallel import part_ways, require_alike
 from tiller.training.planning import plan_phases, require_budgets_fit
 from tiller.training.progress import Progress
 from tiller.training.provenance import add_provenance
 from tiller.training.recorder import Callback, Recorder
+from tiller.training.replaying import ReplayedUpdates
 from tiller.training.reports import report
 from tiller.training.run import Run, locked, require_unused
 from tiller.training.snapshots import zip_sources
@@ -62,6 +70,7 @@ class Job:
     encoder: EncoderFactory | None
     callbacks: Sequence[Callback]
     progress: bool
+    address: str | None
 
     def start(self, defaults: Mapping[str, Any]) -> Run:
         """Begin in a new folder. `defaults` are the settings that the user did not choose."""
@@ -75,11 +84,13 @@ class Job:
             require_unused(self.path)
             self._plan()
             self.cleanup.enter_context(locked(self.path))
-            try:
-                (self.path / "metrics.jsonl").touch(exist_ok=False)  # Another run may have come and gone meanwhile.
-            except OSError as error:
-                raise TillerError(f"Cannot start a run in {self.path}: {error}") from None
-            write_whole(self.path / "source.zip", sources)
+            require_alike(self._record())
+            if not rank():
+                try:
+                    (self.path / "metrics.jsonl").touch(exist_ok=False)  # Another run may have come and gone meanwhile.
+                except OSError as error:
+                    raise TillerError(f"Cannot start a run in {self.path}: {error}") from None
+                write_whole(self.path / "source.zip", sources)
             return self._train(None)
 
     def carry_on(self, saved: Checkpoint | None) -> Run:
@@ -97,6 +108,7 @@ class Job:
             elif self.options.init:
                 WarmStart(self.options.init).load_into(self.learner, self.config)
             self._plan()
+            require_alike(self._record() | {"checkpoint": saved and saved.path.name})
             return self._train(saved)
 
     @contextlib.contextmanager
@@ -107,7 +119,10 @@ class Job:
         with preserve_rng(), contextlib.ExitStack() as self.cleanup:
             if self.options.video and self.world:
                 require_recordable(self.world, self.options.video)
-            self.options = dataclasses.replace(self.options, seed=seed_everything(self.options.seed))
+            if self.device.type == "cuda":
+                self.cleanup.enter_context(torch.cuda.device(self.device))
+            seed = from_every_rank(seed_everything(self.options.seed))[0 if self.options.seed is None else rank()]
+            self.options = dataclasses.replace(self.options, seed=seed)
             yield
 
     def _build(self, specs: Specs | None) -> None:
@@ -126,6 +141,7 @@ class Job:
             for warning in self.dataset.warnings:
                 _log.warning(warning)
         assert specs is not None
+        self.trained_on, self.held = split(self.dataset, options.held_out, has_env=self.world is not None)
         self.setup = Setup(
             specs=specs,
             updates=options.updates or 0,
@@ -134,14 +150,28 @@ class Job:
             encoder=self.encoder,
         )
         seed_everything(options.seed)  # Again, in case making the environment drew anything.
-        with torch.device(self.device):
-            self.learner: Agent = self.config.build(self.setup)
+        self.learner = self._new_agent()
         self.blueprint = describe(self.config, self.setup)
         name, pretrained = agent_name(type(self.config)), bool(options.init)
         require_budgets_fit(self.learner, name, self.setup, has_data=bool(self.dataset), pretrained=pretrained)
 
+    def _new_agent(self) -> Agent:
+        with torch.device(self.device):
+            return self.config.build(self.setup)
+
+    def _twin(self) -> Agent:
+        """An agent to load the learner's state into, and try things on."""
+        with preserve_rng():
+            return self._on_kernel(self._new_agent())
+
+    def _on_kernel(self, agent: Agent) -> Agent:
+        for module in optim.find_modules(agent):
+            nn.use_kernel(module, self.kernel)
+        return agent
+
     def _warn_of_what_does_nothing(self, defaults: Mapping[str, Any]) -> None:
-        for sentence in idle_settings(self.config, defaults, self.options, self.setup, evaluates=self._evaluates):
+        options = dataclasses.replace(self.options, eval_every=None) if self.held else self.options
+        for sentence in idle_settings(self.config, defaults, options, self.setup, evaluates=self._evaluates):
             _log.warning(sentence)
         # An agent may step its policy by hand, as TRPO does, so only parameters outside the policy are suspect.
         in_policy = {id(weight) for _, weight in optim.find_parameters(self.learner.policy)}
@@ -154,15 +184,18 @@ class Job:
         self.options = dataclasses.replace(self.options, threads=threads)
         self.cleanup.enter_context(use_threads(threads))
         self.kernel = nn.choose_kernel(self.options.precision, self.device)
-        for module in optim.find_modules(self.learner):
-            nn.use_kernel(module, self.kernel)
+        self._on_kernel(self.learner)
+        if world_size() > 1:
+            for optimizer in find_instances(self.learner, torch.optim.Optimizer):
+                average_before_steps(optimizer)
+        part_ways()
         self.phases = plan_phases(
             self.learner,
             self.setup,
-            self.dataset,
+            self.trained_on,
             self.world,
-            pretrained=bool(self.options.init),
-            processes=self.options.env_processes,
+            self.options,
+            address=self.address,
             device=self.device,
             folder=self.path,
             cleanup=self.cleanup,
@@ -170,16 +203,16 @@ class Job:
 
     def _train(self, saved: Checkpoint | None) -> Run:
         options, record = self.options, self._record()
-        machine = {"device": str(self.device), "kernel": str(self.kernel), "threads": options.threads}
-        add_provenance(self.path, saved.manifest["step"] if saved else 0, record, machine)
-        write_whole(self.path / "config.toml", config_toml(record).encode())
-        write_json(self.path / "config.json", record)
-        run = Run(self.path)
-        with deferred_signals() as signals, Progress(self.progress) as display, Trackers(run) as send:
+        run, leads = self._write_config(record, saved), not rank()
+        trackers = Trackers(run) if leads else contextlib.nullcontext()
+        with deferred_signals() as signals, Progress(self.progress and leads) as display, trackers as send:
             verb = f"Resuming at step {saved.manifest['step']:,}:" if saved else "Training"
             preset = f" with the preset {options.preset}" if options.preset not in (None, "none") else ""
-            where = f"{self.path} ({self.device}, {self.kernel}, threads: {options.threads})"
+            among = f", ranks: {world_size()}" if world_size() > 1 else ""
+            where = f"{self.path} ({self.device}, {self.kernel}, threads: {options.threads}{among})"
             display.say(f"{verb} {record['agent']}{preset} into {where}.")
+            if self.held:
+                display.say(f"{self.held.episodes:,} episodes are held out to measure on. --held-out 0 trains on all.")
             recorder = Recorder(
                 run=run,
                 agent=self.learner,
@@ -187,18 +220,38 @@ class Job:
                 options=options,
                 blueprint=self.blueprint | {"masked": bool(self.dataset and self.dataset.action_masks is not None)},
                 progress=display,
-                callbacks=[*([send] if options.trackers else []), *self.callbacks],
+                callbacks=[*([send] if send and options.trackers else []), *self.callbacks] if leads else [],
                 signals=signals,
                 start=saved,
             )
             tasks = [*self._tasks(recorder), Task(lambda phase: 1, display.show)]
             display.begin(self.phases)
-            run_phases(self.learner, self.phases, recorder.record, tasks, lambda: recorder.stopped)
-            report(run)
+            run_phases(self._learn(), self.phases, recorder.record, tasks, lambda: recorder.stopped)
+            if leads:
+                report(run)
+            wait_for_all()  # No rank returns the run before it is written.
             if recorder.stopped:
                 hint = f" Carry on with: tiller resume {self.path}" if signals else ""
                 display.say(f"Stopped with a checkpoint at step {recorder.step:,}, since {recorder.stopped}.{hint}")
         return run
+
+    def _write_config(self, record: Mapping[str, Any], saved: Checkpoint | None) -> Run:
+        if not rank():
+            machine = {"device": str(self.device), "kernel": str(self.kernel), "threads": self.options.threads}
+            add_provenance(self.path, saved.manifest["step"] if saved else 0, record, machine | {"ranks": world_size()})
+            write_whole(self.path / "config.toml", config_toml(record).encode())
+            write_json(self.path / "config.json", record)
+        wait_for_all()
+        if highest_of_ranks(not (self.path / "config.json").exists()):
+            raise TillerError(f"Not every rank can see {self.path}. --out must be a folder that all the hosts share.")
+        return Run(self.path)
+
+    def _learn(self) -> Callable[[Batch], Update]:
+        if self.options.compile:
+            return torch.compile(self.learner.update)
+        if self.device.type == "cuda" and world_size() == 1:
+            return ReplayedUpdates(self.learner, self._twin)
+        return self.learner.update
 
     @property
     def _evaluates(self) -> bool:
@@ -210,6 +263,9 @@ class Job:
         if self.world is not None and self._evaluates:
             evaluate = functools.partial(recorder.evaluate, env=self.world)
             yield Task(lambda phase: options.eval_every or -(-phase.budget // 5), evaluate)
+        if self.held:
+            measure = HeldOut(self.held, self.learner, self._twin(), self.device)
+            yield Task(lambda phase: options.eval_every or -(-phase.budget // 10), lambda _: recorder.add(measure()))
         yield Task(lambda phase: options.checkpoint_every or -(-phase.budget // 10), recorder.ask_for_checkpoint)
         yield Task(lambda phase: 1, recorder.close_step)
 

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 from torch import Tensor
 
-from tiller.core import Agent, Batch, Update, execution_mode
+from tiller.core import Batch, Update, execution_mode
 from tiller.core.mode import Mode
 
 
@@ -47,7 +47,7 @@ class Task:
 
 
 def run_phases(
-    agent: Agent,
+    learn: Callable[[Batch], Update],
     phases: Iterable[Phase],
     record: Callable[[dict[str, Tensor]], None],
     tasks: Sequence[Task],
@@ -58,7 +58,7 @@ def run_phases(
             intervals = [task.interval(phase) for task in tasks]
             with execution_mode(phase.mode):
                 for batch in phase.advance():
-                    update = agent.update(batch)
+                    update = learn(batch)
                     phase.feed_back(update)
                     record(update.metrics)
             for task, interval in zip(tasks, intervals, strict=True):

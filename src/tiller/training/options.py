@@ -50,6 +50,8 @@ class Options:
     """By default a fifth of the budget."""
     eval_episodes: Annotated[int, pydantic.Field(ge=0)] = 10
     """Episodes in each evaluation during training; 0 for none."""
+    held_out: Annotated[float, pydantic.Field(ge=0, le=0.5)] | None = None
+    """The share of the logged episodes to measure on and not train on. By default 0.05 without an environment."""
     patience: Count | None = None
     """Stop after this many evaluations in a row without a new best."""
     stop_return: float | None = None
@@ -63,16 +65,45 @@ class Options:
     device: str = "cpu"
     """auto, cpu, cuda, cuda:N or mps."""
     precision: Precision = "auto"
-    """auto uses bf16 in wide hidden layers where the processor has it."""
+    """auto uses bf16 in wide hidden layers where the hardware has it."""
     threads: Count | None = None
     """By default 1 for small batches, and up to 8 for large ones."""
     env_processes: bool = False
     """Step each environment in a process of its own."""
+    collectors: Count | None = None
+    """Step the environments on this many Ray workers, each with a copy of the policy."""
+    compile: bool = False
+    """Run each update through torch.compile, which needs a compiler and takes a while to start."""
     env_options: EnvOptions = field(default_factory=EnvOptions)
     columns: Columns = field(default_factory=Columns)
 
 
 OPTION_NAMES = tuple(each.name for each in dataclasses.fields(Options))
+
+
+def require_sense(options: Options, *, has_data: bool, has_env: bool) -> None:
+    if not options.updates and not options.env_steps:
+        raise TillerError(
+            "Training needs a budget: --updates N with --data PATH, --env-steps N with --env ID, or both."
+        )
+    from_evaluation = ("patience", "stop_return", "video")
+    for names, present, needed in (
+        (("updates", "columns", "held_out"), has_data, "logs (--data PATH)"),
+        (("env_steps", "env_options", "collectors", *from_evaluation), has_env, "an environment (--env ID)"),
+        (from_evaluation, options.eval_episodes, "evaluations (--eval-episodes above 0)"),
+    ):
+        for name in names:
+            if not present and getattr(options, name) != getattr(Options(), name):
+                raise TillerError(f"--{name.replace('_', '-')} needs {needed}.")
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        if path.stat().st_size > _LARGEST_FILE:
+            raise TillerError(f"{path} is over {_LARGEST_FILE // 10**6} MB, too large for a config.")
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (OSError, UnicodeError, RecursionError, tomllib.TOMLDecodeError) as error:
+        raise TillerError(f"Cannot read {path} as TOML: {error}") from None
 
 
 class ConfigFile:
@@ -82,16 +113,11 @@ class ConfigFile:
         self.path = Path(path)
         if self.path.is_dir() or self.path.name == "config.json":
             self.path = (self.path if self.path.is_dir() else self.path.parent) / "config.toml"
-        try:
-            if self.path.stat().st_size > _LARGEST_FILE:
-                raise TillerError(f"{self.path} is over {_LARGEST_FILE // 10**6} MB, too large for a config.")
-            values = tomllib.loads(self.path.read_text(encoding="utf-8-sig"))
-        except (OSError, UnicodeError, RecursionError, tomllib.TOMLDecodeError) as error:
-            raise TillerError(f"Cannot read {self.path} as TOML: {error}") from None
+        values = read_toml(self.path)
         self.agent = values.pop("agent", {})
         if not isinstance(self.agent, dict):
             raise TillerError(f"In {self.path}, [agent] is a table of settings. Name the agent in the command.")
-        self.agent = _swap(self.agent, _NONE, None)
+        self.agent = swap_none(self.agent)
         self.made_for: str | None = values.pop("made_for", None)
         self.passed_in_code: list[str] = values.pop("passed_in_code", [])
         self.out: str | None = values.pop("out", None)
@@ -130,6 +156,10 @@ def config_toml(record: Mapping[str, Any]) -> str:
     values = {"made_for": record["agent"], "passed_in_code": record["passed_in_code"]}
     values |= _without_none({name: record[name] for name in OPTION_NAMES})
     return tomli_w.dumps(values | {"agent": _swap(record["settings"], None, _NONE)})
+
+
+def swap_none(from_toml: Mapping[str, Any]) -> dict[str, Any]:
+    return _swap(from_toml, _NONE, None)
 
 
 def _swap(value: Any, old: Any, new: Any) -> Any:

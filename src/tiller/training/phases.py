@@ -7,12 +7,14 @@ from typing import Any, cast
 import numpy as np
 import torch
 
-from tiller.core import Batch, Experience, Policy, Replay, Rollouts, Update, to_torch
+from tiller.core import Batch, Policy, Replay, Rollouts, Update, ranks
 from tiller.core.mode import Mode
-from tiller.core.trees import map_tree
+from tiller.core.trees import map_tree, send
 from tiller.data import ReplaySampler
 from tiller.data.samplers import Sampler
 from tiller.envs import Collector
+from tiller.envs.collector import Stretch
+from tiller.training.remote import RemoteCollectors
 
 
 class Offline:
@@ -42,39 +44,67 @@ class Offline:
         self.done = state["done"]
 
 
-class OffPolicy:
+class _Online:
+    """Its budget counts the steps of every rank together."""
+
+    unit = "steps"
+    mode: Mode = "replay"
+
+    def __init__(self, collector: Collector | RemoteCollectors, budget: int, device: torch.device) -> None:
+        self.collector, self.budget, self.device, self.done = collector, budget, device, 0
+
+    @property
+    def masked(self) -> bool:
+        return self.collector.masked
+
+    def report(self) -> dict[str, float]:
+        returns, self.collector.finished_returns = self.collector.finished_returns, []
+        returns = [each for of_rank in ranks.from_every_rank(returns) for each in of_rank]
+        return {"collected_return": float(np.mean(returns))} if returns else {}
+
+    @property
+    def _own_steps_left(self) -> int:
+        return (self.budget - self.done) // ranks.world_size()
+
+    def _collect(self, most: int, stand_in: Policy | None = None) -> Stretch:
+        _set_training(self.collector.policy, False)
+        left, lanes = self._own_steps_left, self.collector.lanes
+        stretch = self.collector.collect(min(most, -(-left // lanes)), left, stand_in)
+        self.done += min(most * lanes, left) * ranks.world_size()
+        return stretch
+
+
+class OffPolicy(_Online):
     """Collects a step, then replays as many batches as `replay` says are due.
 
     Through the warm-up it acts with `first_policy`, if there is one.
     """
 
-    unit = "steps"
-    mode: Mode = "replay"
-
     def __init__(
         self,
-        collector: Collector,
+        collector: Collector | RemoteCollectors,
         sampler: ReplaySampler,
         replay: Replay,
         budget: int,
         device: torch.device,
         first_policy: Policy | None = None,
     ) -> None:
-        self.collector, self.sampler, self.replay, self.budget, self.device = collector, sampler, replay, budget, device
-        self.first_policy, self.done, self.updates = first_policy, 0, 0
+        super().__init__(collector, budget, device)
+        self.sampler, self.replay, self.first_policy, self.updates = sampler, replay, first_policy, 0
 
     def advance(self) -> Iterator[Batch]:
         replay = self.replay
-        _set_training(self.collector.policy, False)
         stand_in = self.first_policy if self.done < replay.warmup_steps else None
-        experience = self.collector.step(limit=self.budget - self.done, stand_in=stand_in)
-        self.sampler.add(experience)
-        self.done += int(experience.valid.sum())
+        stretch = self._collect(self.collector.stride, stand_in)
+        if stretch.cut is not None:
+            self.sampler.truncate(stretch.cut)
+        for experience in stretch.steps:
+            self.sampler.add(experience)
 
         earning = max(self.done - replay.warmup_steps, 0)
         earning -= earning % replay.update_every if self.done < self.budget else 0
         earned = math.floor(earning * replay.updates_per_step + 1e-9)
-        if (due := earned - self.updates) and self.sampler.ready:
+        if (due := earned - self.updates) and not ranks.highest_of_ranks(not self.sampler.ready):
             self.updates = earned
             _set_training(self.collector.policy, True)
             self.sampler.importance = replay.importance + (1 - replay.importance) * self.done / self.budget
@@ -85,13 +115,6 @@ class OffPolicy:
         if update.errors is not None:
             self.sampler.prioritise(update.errors)
 
-    @property
-    def masked(self) -> bool:
-        return self.collector.masked
-
-    def report(self) -> dict[str, float]:
-        return _episode_report(self.collector)
-
     def state_dict(self) -> dict[str, Any]:
         parts = {"collector": self.collector.state_dict(), "sampler": self.sampler.state_dict()}
         return {"done": self.done, "updates": self.updates, **parts}
@@ -99,25 +122,18 @@ class OffPolicy:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.done, self.updates = state["done"], state["updates"]
         self.sampler.load_state_dict(state["sampler"])
-        self.sampler.truncate(self.collector.load_state_dict(state["collector"], self.budget - self.done))
+        self.sampler.truncate(self.collector.load_state_dict(state["collector"], self._own_steps_left))
 
 
-class OnPolicy:
+class OnPolicy(_Online):
     """Collects `length` steps from every environment, then hands them over as one batch."""
 
-    unit = "steps"
-    mode: Mode = "replay"
-
-    def __init__(self, collector: Collector, length: int, budget: int, device: torch.device) -> None:
-        self.collector, self.length, self.budget, self.device, self.done = collector, length, budget, device, 0
+    def __init__(self, collector: Collector | RemoteCollectors, length: int, budget: int, device: torch.device) -> None:
+        super().__init__(collector, budget, device)
+        self.length = length
 
     def advance(self) -> Iterable[Batch]:
-        _set_training(self.collector.policy, False)
-        state = self.collector.state
-        steps: list[Experience] = []
-        while len(steps) < self.length and self.done < self.budget:
-            steps.append(self.collector.step(limit=self.budget - self.done))
-            self.done += int(steps[-1].valid.sum())
+        steps, state, _ = self._collect(self.length)
         _set_training(self.collector.policy, True)
 
         def stacked(name: str) -> torch.Tensor:
@@ -134,24 +150,12 @@ class OnPolicy:
     def feed_back(self, update: Update) -> None:
         """A rollout is used once."""
 
-    @property
-    def masked(self) -> bool:
-        return self.collector.masked
-
-    def report(self) -> dict[str, float]:
-        return _episode_report(self.collector)
-
     def state_dict(self) -> dict[str, Any]:
         return {"done": self.done, "collector": self.collector.state_dict()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.done = state["done"]
-        self.collector.load_state_dict(state["collector"], self.budget - self.done)
-
-
-def _episode_report(collector: Collector) -> dict[str, float]:
-    returns, collector.finished_returns = collector.finished_returns, []
-    return {"collected_return": float(np.mean(returns))} if returns else {}
+        self.collector.load_state_dict(state["collector"], self._own_steps_left)
 
 
 def _set_training(policy: Policy, training: bool) -> None:
@@ -160,4 +164,6 @@ def _set_training(policy: Policy, training: bool) -> None:
 
 
 def _on_device(batch: Batch, device: torch.device) -> Batch:
-    return batch if device.type == "cpu" else to_torch(batch, device)
+    if device.type == "cpu":
+        return batch
+    return map_tree(lambda leaf: send(leaf, device), batch)

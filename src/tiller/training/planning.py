@@ -8,12 +8,17 @@ from pathlib import Path
 import torch
 
 from tiller import nn
-from tiller.core import Agent, RolloutSampling, Setup, TillerError, TransitionSampling
+from tiller.core import Agent, RolloutSampling, Setup, TillerError, TransitionSampling, to_torch
+from tiller.core.ranks import rank, world_size
 from tiller.data import Dataset, ReplaySampler, make_sampler
 from tiller.envs import Collector, make_vector_env
 from tiller.envs.making import EnvSource
+from tiller.training.cluster import connected
 from tiller.training.loop import Phase
+from tiller.training.options import Options
+from tiller.training.parallel import share_of
 from tiller.training.phases import Offline, OffPolicy, OnPolicy
+from tiller.training.remote import RemoteCollectors
 
 _log = logging.getLogger("tiller")
 
@@ -37,37 +42,65 @@ def plan_phases(
     setup: Setup,
     data: Dataset | None,
     env: EnvSource | None,
+    options: Options,
     *,
-    pretrained: bool,
-    processes: bool,
+    address: str | None,
     device: torch.device,
     folder: Path,
     cleanup: contextlib.ExitStack,
 ) -> list[Phase]:
-    request, phases = agent.sampling, list[Phase]()
+    request, phases, steps = share_of(agent.sampling), list[Phase](), setup.env_steps
     if data is not None and setup.updates and not isinstance(request, RolloutSampling):
-        phases.append(Offline(make_sampler(data, request), setup.updates, device))
-    if env is None or not setup.env_steps:
+        phases.append(Offline(make_sampler(_placed(data, device), request), setup.updates, device))
+    _require_one_way_to_share(options, address)
+    if env is None or not steps:
         return phases
 
-    def collector(count: int) -> Collector:
-        envs = make_vector_env(env, count, processes=processes, steps=setup.env_steps)
+    def collector(count: int) -> Collector | RemoteCollectors:
+        if options.collectors:
+            ray = cleanup.enter_context(connected(address, options.collectors))
+            remote = RemoteCollectors(ray, options.collectors, agent.policy, env, count, _draw_seed())
+            return cleanup.enter_context(contextlib.closing(remote))
+        envs = make_vector_env(env, count, processes=options.env_processes, steps=steps // world_size())
         cleanup.callback(envs.close)
         return Collector(envs, agent.policy, _draw_seed(), device)
 
     if isinstance(request, RolloutSampling):
-        return [OnPolicy(collector(request.envs), request.length, setup.env_steps, device)]
+        if request.envs % (options.collectors or 1):
+            raise TillerError(f"The agent's {request.envs} envs must be a multiple of --collectors.")
+        return [OnPolicy(collector(request.envs), request.length, steps, device)]
     replay = request.replay
     assert replay is not None
-    if replay.warmup_steps >= setup.env_steps:
-        replay = dataclasses.replace(replay, warmup_steps=setup.env_steps // 2)
+    if replay.warmup_steps >= steps:
+        replay = dataclasses.replace(replay, warmup_steps=steps // 2)
         _log.warning(f"The warm-up would take the whole budget, so it is cut to {replay.warmup_steps:,} steps.")
+    seed, source = _draw_seed(), collector(replay.envs)
     # Twice, since every step could end an episode, and a final observation takes a row of its own.
-    most_rows = 2 * (setup.env_steps + replay.envs + (data.steps if data else 0))
-    request = dataclasses.replace(request, replay=dataclasses.replace(replay, capacity=min(replay.capacity, most_rows)))
-    sampler = ReplaySampler(setup.specs, request, data=data, folder=folder / "replay", seed=_draw_seed())
-    first_policy = None if pretrained or phases else nn.RandomPolicy(setup.specs).to(device)
-    return [*phases, OffPolicy(collector(replay.envs), sampler, replay, setup.env_steps, device, first_policy)]
+    rows = min(replay.capacity, 2 * (steps + source.lanes + (data.steps if data else 0)))
+    request = dataclasses.replace(request, replay=dataclasses.replace(replay, capacity=rows, envs=source.lanes))
+    files = folder / (f"replay-{rank()}" if rank() else "replay")
+    sampler = ReplaySampler(setup.specs, request, data=data, folder=files, seed=seed)
+    first_policy = None if options.init or phases else nn.RandomPolicy(setup.specs).to(device)
+    return [*phases, OffPolicy(source, sampler, replay, steps, device, first_policy)]
+
+
+def _require_one_way_to_share(options: Options, address: str | None) -> None:
+    if (options.env_steps or 0) % world_size():
+        raise TillerError(f"The {world_size()} ranks share --env-steps evenly, so it must be a multiple of that.")
+    if options.collectors and (world_size() > 1 or options.env_processes):
+        raise TillerError(
+            "--collectors feed one learner from their own processes. Leave out torchrun and --env-processes."
+        )
+    if address and not options.collectors:
+        raise TillerError("--address is where --collectors run. Say how many.")
+
+
+def _placed(data: Dataset, device: torch.device) -> Dataset:
+    """The logs, with their observations on a GPU if they take under half of its free memory."""
+    size = sum(column.nbytes for column in data.arrays.values())
+    if device.type != "cuda" or 2 * size > torch.cuda.mem_get_info(device)[0]:
+        return data
+    return dataclasses.replace(data, observations=to_torch(data.observations, device))
 
 
 def _draw_seed() -> int:

@@ -9,9 +9,10 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias, cast
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
-from tiller.core import Agent, NonFiniteError, check_finite, preserve_rng, rng_state, set_rng_state
+from tiller.core import Agent, NonFiniteError, check_finite, preserve_rng, ranks, rng_state, set_rng_state
 from tiller.envs import play_episodes
 from tiller.envs.making import EnvSource
 from tiller.envs.video import record_video
@@ -19,6 +20,7 @@ from tiller.training.checkpoints import Checkpoint, CheckpointWriter
 from tiller.training.files import pack, unpack, write_whole
 from tiller.training.loop import Phase
 from tiller.training.options import Options
+from tiller.training.parallel import load_own_rows, part_ways, pooled_rows, require_in_step
 from tiller.training.phases import OffPolicy
 from tiller.training.progress import Progress
 from tiller.training.run import Run
@@ -26,6 +28,7 @@ from tiller.training.stopping import Standings
 
 # Far from the seeds that people pass to `eval`, so that a final score is on episodes the run has never shown.
 _EVALUATION_SEED = 1_000_000
+_FOR_GOOD = 2  # Outranks an interruption, which is 1.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -66,6 +69,8 @@ class Recorder:
         self._replay = next((phase.sampler for phase in self.phases if isinstance(phase, OffPolicy)), None)
         if self.start:
             self._restore(self.start)
+        if ranks.rank():
+            return
         self._writer = CheckpointWriter(self.run.path / "checkpoints", self.options.keep_checkpoints, self.start)
         kept = [row for row in self.run.metrics if row["step"] <= self.step]  # Later steps are about to happen again.
         write_whole(self.run.path / "metrics.jsonl", "".join(json.dumps(row) + "\n" for row in kept).encode())
@@ -83,17 +88,25 @@ class Recorder:
             self.counts[name] += 1
 
     def log(self, phase: Phase) -> None:
-        self._require_finite(self.sums)
-        self._row |= {name: float(total) / self.counts[name] for name, total in self.sums.items()} | phase.report()
-        self._row |= self._counters()
+        self.add({name: float(total) / self.counts[name] for name, total in self.sums.items()})
+        self._row |= phase.report() | self._counters()
         self.sums.clear()
         self.counts.clear()
+
+    def add(self, values: dict[str, float]) -> None:
+        """Put the mean of the ranks' `values` in this step's row."""
+        everyones = ranks.from_every_rank(values)
+        means = {name: float(np.mean([each[name] for each in everyones if name in each])) for name in values}
+        self._require_finite({name: torch.tensor(mean, dtype=torch.float64) for name, mean in means.items()})
+        self._row |= means
 
     def evaluate(self, phase: Phase, env: EnvSource) -> None:
         options, policy = self.options, self.agent.policy
         self._require_finite(self.sums | self._policy_tensors())
-        returns = play_episodes(policy, env, options.eval_episodes, _EVALUATION_SEED)
-        if options.video:
+        own = np.array_split(np.arange(options.eval_episodes), ranks.world_size())[ranks.rank()]
+        played = play_episodes(policy, env, len(own), _EVALUATION_SEED + int(own[0])) if len(own) else []
+        returns = np.concatenate(ranks.from_every_rank(played))
+        if options.video and not ranks.rank():
             record_video(policy, env, self.run.path / "videos" / f"{self.step:09d}.{options.video}", _EVALUATION_SEED)
         mean = float(np.mean(returns))
         self._row |= {"mean_return": mean, "std_return": float(np.std(returns))}
@@ -108,7 +121,9 @@ class Recorder:
         self._checkpoint_due = True
 
     def close_step(self, phase: Phase) -> None:
-        if self._row:
+        if ranks.rank():
+            self._row = {}
+        elif self._row:
             row = self._counters() | {"seconds": round(time.monotonic() - self.started, 3)}
             row, self._row = row | self._row | row, {}
             with self._writer.saving(), (self.run.path / "metrics.jsonl").open("a") as file:
@@ -118,44 +133,59 @@ class Recorder:
                     answers = [call(Event(run=self.run, agent=self.agent, metrics=row)) for call in self.callbacks]
                 if any(answers):
                     self.stopped = "a callback asked for it"
-        finished = bool(self.stopped) or all(each.done == each.budget for each in self.phases)
-        if self.signals:
+        ending = ranks.highest_of_ranks(_FOR_GOOD if self.stopped else bool(self.signals))
+        finished = ending == _FOR_GOOD or all(each.done == each.budget for each in self.phases)
+        if ending:
             self.stopped = self.stopped or "it was interrupted"
         if self._checkpoint_due or self.stopped:
             self._checkpoint(finished)
 
     def _checkpoint(self, finished: bool) -> None:
+        self._checkpoint_due = False
         files = {"policy": self._policy_tensors(), "agent": self.agent.state_dict()}
         self._require_finite(self.sums | files)
-        with self._writer.saving(), (self.run.path / "metrics.jsonl").open("a") as file:
-            os.fsync(file.fileno())
-        state = {
-            "updates": self.updates,
-            "seconds": time.monotonic() - self.started,
-            "sums": self.sums,
+        require_in_step(files["policy"])
+        own = {
+            "sums": {name: total.cpu() for name, total in self.sums.items()},
             "counts": self.counts,
-            "standings": dataclasses.asdict(self.standings),
             "phases": {phase.unit: phase.state_dict() for phase in self.phases if phase.done},
             "generators": rng_state(),
         }
+        state = {
+            "updates": self.updates,
+            "seconds": time.monotonic() - self.started,
+            "standings": dataclasses.asdict(self.standings),
+            "ranks": ranks.from_every_rank(own),
+        }
         manifest = {**self._counters(), "finished": finished, "best": self.standings.best, **self.blueprint}
-        manifest["masked"] |= any(phase.masked for phase in self.phases)
-        rows = (self._replay.changed_rows(), self._replay.ring.oldest_held) if self._replay else ()
-        self._writer.save(manifest, files | {"loop": pack(state)}, *rows)
-        self._checkpoint_due = False
+        manifest["masked"] |= bool(ranks.highest_of_ranks(any(phase.masked for phase in self.phases)))
+        manifest["ranks"] = ranks.world_size()
+        rows = pooled_rows(self._replay) if self._replay else ()
+        oldest_held = np.concatenate(ranks.from_every_rank(self._replay.ring.oldest_held)) if self._replay else None
+        if ranks.rank():
+            for _ in rows:  # Each part goes to the first rank as it is drawn.
+                pass
+            return
+        with self._writer.saving(), (self.run.path / "metrics.jsonl").open("a") as file:
+            os.fsync(file.fileno())
+        self._writer.save(manifest, files | {"loop": pack(state)}, rows, oldest_held)
 
     def _restore(self, checkpoint: Checkpoint) -> None:
         state = unpack(checkpoint.tensors("loop"))
         self.updates, self.started = state["updates"], time.monotonic() - state["seconds"]
-        self.sums, self.counts = state["sums"], Counter(state["counts"])
         self.standings = Standings(**state["standings"])
-        for rows in checkpoint.replay_parts():
+        same_ranks = len(state["ranks"]) == ranks.world_size()
+        own = state["ranks"][ranks.rank() if same_ranks else 0]
+        self.sums, self.counts = own["sums"], Counter(own["counts"])
+        for rows in checkpoint.replay_parts() if checkpoint.manifest["env_steps"] else ():
             assert self._replay is not None
-            self._replay.load_rows(rows)
+            load_own_rows(self._replay, rows)
         for phase in self.phases:
-            if phase.unit in state["phases"]:
-                phase.load_state_dict(state["phases"][phase.unit])
-        set_rng_state(state["generators"])  # Last, since an environment may draw from them as it is rebuilt.
+            if phase.unit in own["phases"]:
+                phase.load_state_dict(own["phases"][phase.unit])
+        set_rng_state(own["generators"])  # Last, since an environment may draw from them as it is rebuilt.
+        if not same_ranks:
+            part_ways()
 
     def _counters(self) -> dict[str, float]:
         env_steps = sum(phase.done for phase in self.phases if phase.unit == "steps")

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from tiller.core import AgentConfig, EncoderFactory, TillerError
+from tiller.core import AgentConfig, EncoderFactory, TillerError, world_size
 from tiller.data import Columns, Dataset
 from tiller.data.loading import DataSource
 from tiller.envs.ids import imports_module
@@ -13,10 +13,10 @@ from tiller.envs.making import EnvSource
 from tiller.training.blueprint import read_config
 from tiller.training.checkpoints import newest_whole
 from tiller.training.job import Job
-from tiller.training.options import OPTION_NAMES, Options
+from tiller.training.options import OPTION_NAMES, Options, require_sense
+from tiller.training.parallel import joined
 from tiller.training.recorder import Callback
 from tiller.training.run import Run, RunSource, locked
-from tiller.training.start import require_sense
 
 _log = logging.getLogger("tiller")
 
@@ -39,20 +39,21 @@ def resume(
     callbacks: Sequence[Callback] = (),
     device: str | None = None,
     threads: int | None = None,
+    address: str | None = None,
     progress: bool = True,
 ) -> Run:
     """Carry on a run. On the same machine and thread count, it ends bit for bit as if it had never stopped.
 
     `updates` and `env_steps` are new totals, and the other options replace the recorded ones. `data` is for logs that
     have moved or were made in code, and must hold the same steps. A run never names code to import, so your own
-    `agent`, `encoder` and `env` must be passed again.
+    `agent`, `encoder` and `env` must be passed again, and so must the `address` of a Ray cluster.
     """
     given = {name: value for name, value in locals().items() if name in OPTION_NAMES and value is not None}
     changes: dict[str, Any] = {name: value for name, value in given.items() if name not in ("data", "env")}
     opened = Run(run)
     if opened.path != Path(run):
         raise TillerError(f"A run resumes from its newest checkpoint. To branch from {run}, train with --init.")
-    with locked(opened.path):
+    with joined(device or opened.config["device"]), locked(opened.path):
         record = opened.config
         recorded = {name: record[name] for name in OPTION_NAMES}
         if isinstance(data, Dataset):
@@ -69,14 +70,20 @@ def resume(
                 return opened
         data, env = _data(record, data), _env(record, env)
         require_sense(options, has_data=data is not None, has_env=env is not None)
-        inputs = {"data": data, "env": env, "encoder": encoder, "callbacks": callbacks, "progress": progress}
-        job = Job(config=read_config(record, agent, encoder), options=options, path=opened.path, **inputs)  # type: ignore[arg-type]
+        inputs: dict[str, Any] = {"data": data, "env": env, "encoder": encoder, "callbacks": callbacks}
+        inputs |= {"progress": progress, "address": address}
+        job = Job(config=read_config(record, agent, encoder), options=options, path=opened.path, **inputs)
         return job.carry_on(saved)
 
 
 def _require_room(manifest: Mapping[str, Any], options: Options) -> None:
     online = manifest["env_steps"]
     offline = manifest["step"] - online
+    if online and manifest["ranks"] != world_size():
+        raise TillerError(
+            f"This run's environments and replay are divided among {manifest['ranks']} ranks, not {world_size()}."
+            " Resume it with as many, or start a new run from its weights with --init."
+        )
     if online and (options.updates or 0) != offline:
         raise TillerError(f"--updates cannot change: the run went online after {offline:,} updates.")
     for flag, budget, done in (("--updates", options.updates, offline), ("--env-steps", options.env_steps, online)):

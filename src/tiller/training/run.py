@@ -11,7 +11,7 @@ from typing import Any, TypeAlias, cast
 import filelock
 from torch import nn
 
-from tiller.core import AgentConfig, EncoderFactory, Policy, TillerError
+from tiller.core import AgentConfig, EncoderFactory, Policy, TillerError, ranks
 from tiller.training.blueprint import rebuild
 from tiller.training.checkpoints import Checkpoint, checkpoint_path, list_checkpoints, newest_whole
 from tiller.training.files import read_json
@@ -71,7 +71,11 @@ class Run:
 
 
 def require_unused(path: Path) -> None:
-    if path.exists() and (not path.is_dir() or any(each.name != ".lock" for each in path.iterdir())):
+    if (
+        not ranks.rank()
+        and path.exists()
+        and (not path.is_dir() or any(each.name != ".lock" for each in path.iterdir()))
+    ):
         hint = f", or carry on with `tiller resume {path}`" if (path / "config.json").exists() else ""
         raise TillerError(f"{path} is already in use, and nothing is overwritten. Choose another --out{hint}.")
 
@@ -79,6 +83,9 @@ def require_unused(path: Path) -> None:
 @contextlib.contextmanager
 def locked(path: Path) -> Iterator[None]:
     """Keep every other trainer out of a folder. The system lets go of the lock if this process dies."""
+    if ranks.rank():  # The first rank holds it for all.
+        yield
+        return
     try:
         path.mkdir(parents=True, exist_ok=True)
         held = filelock.FileLock(path / ".lock").acquire(blocking=False)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from tiller import nn
-from tiller.core import AgentConfig, EncoderFactory, TillerError
+from tiller.core import AgentConfig, EncoderFactory, TillerError, world_size
 from tiller.core.config import fill_defaults
 from tiller.data import Columns
 from tiller.data.loading import DataSource
@@ -16,8 +16,10 @@ from tiller.envs.making import EnvSource
 from tiller.training.blueprint import agent_name
 from tiller.training.defaults import default_settings, with_file
 from tiller.training.job import Job
-from tiller.training.options import OPTION_NAMES, ConfigFile, Options, takes_config_file
+from tiller.training.options import OPTION_NAMES, ConfigFile, Options, require_sense, takes_config_file
+from tiller.training.parallel import joined, restarted
 from tiller.training.recorder import Callback
+from tiller.training.resuming import resume
 from tiller.training.run import Run, RunSource, require_unused
 
 
@@ -37,11 +39,14 @@ def train(
     columns: Columns | None = None,
     env_options: EnvOptions | None = None,
     env_processes: bool = False,
+    collectors: int | None = None,
+    address: str | None = None,
     encoder: EncoderFactory | None = None,
     checkpoint_every: int | None = None,
     keep_checkpoints: int = 3,
     eval_every: int | None = None,
     eval_episodes: int = 10,
+    held_out: float | None = None,
     patience: int | None = None,
     stop_return: float | None = None,
     video: Literal["mp4", "gif"] | None = None,
@@ -50,6 +55,7 @@ def train(
     callbacks: Sequence[Callback] = (),
     device: str = "cpu",
     precision: nn.Precision = "auto",
+    compile: bool = False,
     threads: int | None = None,
     progress: bool = True,
 ) -> Run:
@@ -83,26 +89,18 @@ def train(
     options = Options(**given)
     require_sense(options, has_data=data is not None, has_env=env is not None)
     path = Path(out or _new_folder(agent_name(type(agent))))
-    require_unused(path)
     settings = fill_defaults(agent, with_file(type(agent), defaults, None if config is None else ConfigFile(config)))
-    inputs = {"data": data, "env": env, "encoder": encoder, "callbacks": callbacks, "progress": progress}
-    return Job(config=settings, options=options, path=path, **inputs).start(defaults)  # type: ignore[arg-type]
-
-
-def require_sense(options: Options, *, has_data: bool, has_env: bool) -> None:
-    if not options.updates and not options.env_steps:
-        raise TillerError(
-            "Training needs a budget: --updates N with --data PATH, --env-steps N with --env ID, or both."
-        )
-    from_evaluation = ("patience", "stop_return", "video")
-    for names, present, needed in (
-        (("updates", "columns"), has_data, "logs (--data PATH)"),
-        (("env_steps", "eval_every", "env_options", *from_evaluation), has_env, "an environment (--env ID)"),
-        (from_evaluation, options.eval_episodes, "evaluations (--eval-episodes above 0)"),
-    ):
-        for name in names:
-            if not present and getattr(options, name) != getattr(Options(), name):
-                raise TillerError(f"--{name.replace('_', '-')} needs {needed}.")
+    inputs: dict[str, Any] = {"data": data, "env": env, "encoder": encoder, "callbacks": callbacks}
+    inputs |= {"progress": progress, "address": address}
+    with joined(device):
+        if out is None and world_size() > 1:
+            raise TillerError(
+                "Several ranks need --out: a folder that every host shares, where a restart finds the run."
+            )
+        if restarted() and (path / "config.json").exists():
+            return resume(path, agent=type(agent), **inputs)
+        require_unused(path)
+        return Job(config=settings, options=options, path=path, **inputs).start(defaults)
 
 
 def _new_folder(name: str) -> Path:

@@ -1,0 +1,101 @@
+"""`sweep`: run the trials that are not finished yet, then rank them."""
+
+import contextlib
+import os
+import statistics
+from collections import defaultdict
+from collections.abc import Generator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, cast
+
+from tiller.core import TillerError
+from tiller.sweeping.plans import Plan, Trial, read_plan
+from tiller.sweeping.shipping import run_on_ray
+from tiller.sweeping.trials import Outcome, run_locally
+from tiller.training import Run, report
+from tiller.training.checkpoints import newest_whole
+from tiller.training.progress import Progress
+from tiller.training.run import locked
+from tiller.training.stopping import sigterm_as_exit
+
+
+@dataclass(frozen=True, kw_only=True)
+class Standing:
+    """One agent with one choice of the searched values, over its seeds."""
+
+    agent: str
+    choices: dict[str, Any]
+    runs: list[str]
+    scores: list[float]
+    """The last value of the metric in each run that logged it."""
+    score: float | None
+    """Their mean."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sweep:
+    metric: str
+    ranking: list[Standing]
+    """Best first. Those with a failed seed or with no score come last."""
+    failures: dict[str, str]
+    """Why each failed trial did, by its name."""
+    report: str | None
+
+
+def sweep(
+    file: str | os.PathLike[str],
+    *,
+    address: str | None = None,
+    processes: int | None = None,
+    out: str | os.PathLike[str] | None = None,
+    progress: bool = True,
+) -> Sweep:
+    """Train every trial of a TOML `file`, `processes` at a time here or on the Ray cluster at `address`.
+
+    Runs go into `out`, by default runs/ and the file's name. Called again, it carries on where it stopped.
+    """
+    if processes is not None and (processes < 1 or address):
+        raise TillerError("--processes is a number from 1 up, and is for a sweep on this machine, without --address.")
+    plan, trials = read_plan(Path(file))
+    folder, failures = Path(out or plan.out or Path("runs", Path(file).stem)), dict[str, str]()
+    with locked(folder), sigterm_as_exit():
+        left, say = [trial for trial in trials if not _finished(folder / trial.name)], Progress(progress).say
+        say(f"Running {len(left):,} of {len(trials):,} trials into {folder}.")
+        if address and left:
+            outcomes = run_on_ray(left, plan, folder, address)
+        else:
+            cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+            threads = max(trial.config.get("threads", 1) for trial in trials)
+            outcomes = run_locally(left, folder, processes or max(cores // threads, 1), plan.retries)
+        with contextlib.closing(cast(Generator[Outcome], outcomes)):
+            for number, (trial, cause) in enumerate(outcomes, 1):
+                say(f"{number}/{len(left)} {trial.name}: {f'failed. {cause}' if cause else 'done.'}")
+                failures |= {trial.name: cause} if cause else {}
+        done = [trial for trial in trials if trial.name not in failures]
+        page = str(report(*(folder / trial.name for trial in done), to=folder / "report.html")) if done else None
+    return Sweep(metric=plan.metric, ranking=_rank(done, plan, folder), failures=failures, report=page)
+
+
+def _finished(folder: Path) -> bool:
+    try:
+        checkpoints = Run(folder).checkpoints
+        return bool(checkpoints) and newest_whole(checkpoints).manifest["finished"]
+    except TillerError:
+        return False
+
+
+def _rank(trials: Sequence[Trial], plan: Plan, folder: Path) -> list[Standing]:
+    groups, standings = defaultdict(list), []
+    for trial in trials:
+        groups[trial.group].append(trial)
+    for group in groups.values():
+        runs = [str(folder / trial.name) for trial in group]
+        logged = [[row[plan.metric] for row in Run(run).metrics if plan.metric in row] for run in runs]
+        scores = [values[-1] for values in logged if values]
+        score = statistics.mean(scores) if scores else None
+        standings.append(
+            Standing(agent=group[0].agent, choices=group[0].choices, runs=runs, scores=scores, score=score)
+        )
+    sign, seeds = -1 if plan.goal == "max" else 1, len(set(plan.seeds))
+    return sorted(standings, key=lambda each: (each.score is None, len(each.scores) < seeds, sign * (each.score or 0)))

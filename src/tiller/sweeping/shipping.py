@@ -1,0 +1,108 @@
+"""Running trials on Ray workers that share no disk with the driver: inputs go out, and finished runs come back."""
+
+import contextlib
+import dataclasses
+import functools
+import io
+import json
+import sys
+import tempfile
+import zipfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from tiller.core import NonFiniteError, TillerError
+from tiller.data import Columns, convert
+from tiller.sweeping.plans import Plan, Trial
+from tiller.sweeping.trials import Outcome, run_trial
+from tiller.training import Run, report
+from tiller.training.cluster import connected
+from tiller.training.files import write_json, write_whole
+from tiller.training.options import config_toml
+
+
+def run_on_ray(trials: Sequence[Trial], plan: Plan, out: Path, address: str) -> Iterator[Outcome]:
+    """A try that crashes or loses its worker starts again from the beginning, on any worker."""
+    own_files = _zip(Path.cwd(), [_inside_working_directory(name) for name in plan.files])
+    with connected(address) as ray:
+
+        @functools.cache
+        def logs(data: str, columns: str) -> Any:
+            with tempfile.TemporaryDirectory() as scratch:
+                convert(data, to=Path(scratch, "logs.tiller"), columns=Columns(**json.loads(columns)))
+                return ray.put(_zip(Path(scratch, "logs.tiller")))
+
+        @functools.cache
+        def earlier(init: str) -> Any:
+            return ray.put(_zip(Run(init).path))
+
+        def submit(trial: Trial) -> Any:
+            config = trial.config
+            data = config.get("data") and logs(config["data"], json.dumps(config.get("columns", {})))
+            init = config.get("init") and earlier(config["init"])
+            checkpoint = init and Path(config["init"]).relative_to(Run(config["init"]).path)
+            needs = {"num_cpus": config.get("threads", 1), "num_gpus": int(config.get("device", "").startswith("cuda"))}
+            return task.options(**needs).remote(trial, files, data, init, checkpoint)
+
+        task, files = ray.remote(max_retries=0)(_on_worker), ray.put(own_files)
+        running = {submit(trial): (trial, 0) for trial in trials}
+        while running:
+            trial, tries = running.pop(done := ray.wait(list(running))[0][0])
+            try:
+                _receive(ray.get(done), trial, out)
+            except ray.exceptions.RayError as error:
+                cause = getattr(error, "cause", None) or error
+                if tries < plan.retries and not isinstance(cause, TillerError | NonFiniteError):
+                    running[submit(trial)] = trial, tries + 1
+                else:
+                    yield trial, " ".join(str(cause).split())
+            else:
+                yield trial, None
+
+
+def _on_worker(trial: Trial, files: bytes, data: bytes | None, init: bytes | None, checkpoint: Path | None) -> bytes:
+    with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(_unzip(files, Path(scratch, "files"))):
+        sys.path.insert(0, str(Path.cwd()))
+        config = {name: value for name, value in trial.config.items() if name != "columns"}
+        if data:
+            config["data"] = str(_unzip(data, Path(scratch, "logs.tiller")))
+        if init and checkpoint:
+            config["init"] = str(_unzip(init, Path(scratch, "init")) / checkpoint)
+        run_trial(dataclasses.replace(trial, config=config), Path(scratch, "run"), progress=False)
+        return _zip(Path(scratch, "run"))
+
+
+def _receive(content: bytes, trial: Trial, out: Path) -> None:
+    """The run appears whole, and names the driver's own copies of its inputs."""
+    with tempfile.TemporaryDirectory(prefix=".arriving-", dir=out) as scratch:
+        folder = _unzip(content, Path(scratch, trial.name))
+        record = Run(folder).config | {"columns": dataclasses.asdict(Columns(**trial.config.get("columns", {})))}
+        record |= {name: str(Path(trial.config[name]).absolute()) for name in ("data", "init") if name in trial.config}
+        write_json(folder / "config.json", record)
+        write_whole(folder / "config.toml", config_toml(record).encode())
+        report(folder)
+        if (out / trial.name).exists():  # Left unfinished by a local try.
+            (out / trial.name).rename(Path(scratch, "unfinished"))
+        folder.rename(out / trial.name)
+
+
+def _inside_working_directory(name: str) -> Path:
+    path = Path(name).resolve()
+    if not path.exists() or not path.is_relative_to(Path.cwd()):
+        raise TillerError(f"`files` names {name}, which is not in the working directory.")
+    return path
+
+
+def _zip(root: Path, paths: Sequence[Path] | None = None) -> bytes:
+    with zipfile.ZipFile(content := io.BytesIO(), "w", strict_timestamps=False) as archive:
+        for path in [root] if paths is None else paths:
+            for file in filter(Path.is_file, [path, *path.rglob("*")]):
+                archive.write(file, file.relative_to(root))
+    return content.getvalue()
+
+
+def _unzip(content: bytes, folder: Path) -> Path:
+    folder.mkdir()
+    zipfile.ZipFile(io.BytesIO(content)).extractall(folder)
+    return folder

@@ -1,0 +1,62 @@
+"""A tiny run of every agent, and ways to compare runs."""
+
+import dataclasses
+import shutil
+
+import torch
+from safetensors.torch import load_file
+
+import tiller
+from tiller import agents
+from tiller.core import Replay
+from tiller.nn import WorldModelShape
+
+TINY = {"hidden": (8,), "batch_size": 4}
+TRANSFORMER = {"width": 8, "layers": 1, "context": 3, "batch_size": 4}
+MODEL = WorldModelShape(recurrent=8, latents=2, classes=3, width=8, bins=5)
+# Small enough to wrap around, with three copies so that the budget does not divide among them.
+REPLAY = Replay(capacity=36, envs=3, warmup_steps=6, updates_per_step=0.5, update_every=1)
+PRIORITISED = dataclasses.replace(REPLAY, priority=0.6)
+SHORT = {"env_options": tiller.EnvOptions(max_episode_steps=5)}
+PENDULUM, CARTPOLE = ({"env": env, "env_steps": 50} | SHORT for env in ("Pendulum-v1", "CartPole-v1"))
+OFFLINE, BOTH = {"data": True, "updates": 12}, {"data": True, "updates": 6} | PENDULUM
+TEAM = "mpe2.simple_speaker_listener_v4"
+
+CASES = {
+    "bc": (agents.BCConfig(**TINY), OFFLINE),
+    "dt": (agents.DTConfig(**TRANSFORMER), OFFLINE),
+    "odt": (agents.ODTConfig(**TRANSFORMER, replay=dataclasses.replace(REPLAY, capacity=60)), BOTH),
+    "iql": (agents.IQLConfig(**TINY, replay=REPLAY), BOTH),
+    "td3bc": (agents.TD3BCConfig(**TINY, replay=REPLAY), BOTH),
+    "rebrac": (agents.ReBRACConfig(**TINY), OFFLINE),
+    "cql": (agents.CQLConfig(**TINY, calibrated=True, samples=2, replay=REPLAY), BOTH),
+    "sac": (agents.SACConfig(**TINY, critics=3, n_step=2, replay=PRIORITISED), PENDULUM),
+    "td3": (agents.TD3Config(**TINY, replay=dataclasses.replace(REPLAY, memory_mapped=True)), PENDULUM),
+    "ddpg": (agents.DDPGConfig(**TINY, replay=REPLAY), PENDULUM),
+    "dqn": (agents.DQNConfig(**TINY, replay=REPLAY), CARTPOLE),
+    "ppo": (agents.PPOConfig(**TINY, memory=4, envs=2, length=4, epochs=1), CARTPOLE),
+    "trpo": (agents.TRPOConfig(**TINY, envs=2, length=4, epochs=1, solver_steps=2), PENDULUM),
+    "dreamer": (agents.DreamerConfig(model=MODEL, batch_size=2, length=3, horizon=2, replay=REPLAY), BOTH),
+    "maddpg": (agents.MADDPGConfig(**TINY, replay=REPLAY), {"env": TEAM, "env_steps": 50} | SHORT),
+}
+QUIET = {"progress": False, "eval_episodes": 0}
+
+
+def as_if_killed(run, kept, to):
+    """A copy with only the first `kept` checkpoints, whose metrics go on past them and end in half a line."""
+    copy = tiller.Run(shutil.copytree(run, to))
+    for path in copy.checkpoints[kept:]:
+        shutil.rmtree(path)
+    with (to / "metrics.jsonl").open("a") as file:
+        file.write('{"step": ')
+    return copy
+
+
+def assert_same_tensors(one, other, atol=0):
+    for name in ("agent", "policy"):
+        files = (load_file(run.checkpoints[-1] / f"{name}.safetensors") for run in (one, other))
+        torch.testing.assert_close(*files, rtol=atol, atol=atol)
+
+
+def timeless(run):
+    return [row | {"seconds": 0} for row in run.metrics]
