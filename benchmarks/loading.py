@@ -109,8 +109,8 @@ def store(folder: Path, rounds: int) -> None:
     report_memory(f"Convert {steps:,} frames to a store", "convert", log, "--to", kept)
     log.unlink()
     size = sum(file.stat().st_size for file in kept.iterdir()) / 1e9
-    flags = ["--data", kept, "--updates", 100, "--threads", 1, "--out", folder / "run"]
-    report_memory(f"Train iql for 100 updates on the {size:.2f} GB store", "train", "iql", *flags)
+    flags = ["--data", kept, "--updates", 3, "--threads", 1, "--out", folder / "run"]
+    report_memory(f"Train iql for 3 updates on the {size:.2f} GB store", "train", "iql", *flags)
 
 
 def report_memory(label: str, *arguments: object) -> None:
