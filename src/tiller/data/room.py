@@ -45,7 +45,7 @@ def native(values: npt.ArrayLike) -> Array:
 def unmasked(values: Any) -> Any:
     """With NaN for masked numbers, since `np.asarray` would uncover whatever lies beneath the mask."""
     if isinstance(values, np.ma.MaskedArray) and values.dtype.kind in "biuf" and np.ma.is_masked(values):
-        return values.astype(np.float64).filled(np.nan)
+        return np.ma.filled(values.astype(np.float64), np.nan)
     return values
 
 
