@@ -14,21 +14,21 @@ from tiller.agents import CQLConfig, IQLConfig, ODTConfig, PPOConfig
 
 ENV, MEDIOCRE = "Pendulum-v1", -700
 AGENTS = {  # Config, updates and steps.
-    "iql": (IQLConfig(), 4000, 12_000),
-    "cal-ql": (CQLConfig(calibrated=True), 3000, 9000),
+    "iql": (IQLConfig(), 4000, 6000),
+    "cal-ql": (CQLConfig(calibrated=True), 2000, 6000),
     "odt": (ODTConfig(), 2000, 30_000),
 }
 QUIET = {"env": ENV, "threads": 1, "progress": False}
 
 
 def mediocre_log(out: Path) -> tiller.Dataset:
-    """From the first of ever longer PPO runs whose episodes average within 75 of the mark, or above it."""
-    for steps in range(16_000, 100_000, 3000):
+    """From the first of ever longer PPO runs whose episodes average within 75 of the mark."""
+    for steps in range(15_000, 25_000, 500):
         log, run = out / f"log-{steps}", out / f"ppo-{steps}"
         if not log.exists():
             tiller.train(PPOConfig(), env_steps=steps, out=run, eval_episodes=0, **QUIET)
             tiller.collect(run, episodes=100, to=log, explore=True)
-        if (data := tiller.load_dataset(log)).returns.mean() > MEDIOCRE - 75:
+        if abs((data := tiller.load_dataset(log)).returns.mean() - MEDIOCRE) < 75:
             return data
     raise SystemExit("PPO never became mediocre.")
 

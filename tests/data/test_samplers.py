@@ -1,3 +1,5 @@
+import dataclasses
+
 import numpy as np
 import pytest
 import torch
@@ -5,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tiller import TillerError
-from tiller.core import TransitionSampling, WindowSampling
+from tiller.core import TransitionSampling, WindowSampling, to_torch
 from tiller.data import from_steps, make_sampler
 
 EPISODES = st.lists(
@@ -116,3 +118,14 @@ def test_masks_follow_their_observations():
     batch = transitions(data)
     assert batch.action_mask.tolist() == masks
     assert batch.next_action_mask.tolist() == [[False, True], [True, True], [True, True]]
+
+
+@pytest.mark.parametrize(
+    "request_", [TransitionSampling(batch_size=4, gamma=0.9), WindowSampling(batch_size=4, length=3)]
+)
+def test_observations_held_as_tensors_as_on_a_gpu_give_the_same_batches(request_):
+    ends = np.arange(9) % 3 == 2
+    data = from_steps({"x": np.arange(9.0)[:, None]}, np.linspace(0, 1, 9)[:, None], np.ones(9), ends, ends & False)
+    placed = dataclasses.replace(data, observations=to_torch(data.observations))
+    one, other = (make_sampler(each, request_, torch.Generator().manual_seed(0)).sample() for each in (data, placed))
+    torch.testing.assert_close(vars(one), vars(other))

@@ -4,7 +4,7 @@ import numpy as np
 import optree
 import torch
 
-from tiller.core.trees import Tree
+from tiller.core.trees import Tree, send
 from tiller.data.dataset import Array
 
 
@@ -12,4 +12,6 @@ def gather(columns: Tree, rows: Array) -> Tree:
     """The `rows` (any shape) of each column of a tree, as tensors. NumPy's small gathers cost half of torch's."""
     if isinstance(columns, np.ndarray):
         return torch.from_numpy(columns.take(rows, 0))
+    if isinstance(columns, torch.Tensor):  # Logs that were placed on a GPU.
+        return columns[send(torch.from_numpy(np.ascontiguousarray(rows)), columns.device)]
     return None if columns is None else optree.tree_map(lambda column: gather(column, rows), columns)
