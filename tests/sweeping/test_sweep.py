@@ -92,6 +92,9 @@ def test_a_killed_trial_carries_on_a_hopeless_one_is_named_and_the_rest_are_rank
     main(["sweep", str(write(plan.read_text().replace(", 1e30", "")))])
     printed = capsys.readouterr()
     assert "Running 0 of 2" in printed.err and "agent.learning_rate=0.03" in printed.out.splitlines()[1]
+    Path("log.csv").write_text(Path("log.csv").read_text().replace("0.5", "0.4"))
+    with pytest.raises(TillerError, match="have changed since"):
+        tiller.sweep(plan)
 
 
 def test_an_interrupted_sweep_stops_its_trials_and_carries_on(write):

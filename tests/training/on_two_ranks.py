@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import sys
+import time
 import traceback
 from pathlib import Path
 
@@ -129,6 +130,7 @@ def mistakes_are_named():
     ]:
         with pytest.raises(TillerError, match=message):
             train(name, "refused", **changes)
+    assert not (OUT / "refused" / "config.json").exists()
 
 
 def evaluation_is_shared_and_a_callback_stops_all():
@@ -140,6 +142,7 @@ def evaluation_is_shared_and_a_callback_stops_all():
 
 
 def one_ranks_run_goes_on():
+    assert tiller.resume(OUT / "odt-alone", progress=False).metrics[-1]["env_steps"] == 50
     assert tiller.resume(OUT / "alone", updates=20, progress=False).metrics[-1]["step"] == 20
 
 
@@ -149,6 +152,7 @@ def die_once(event):
 
 
 if sys.argv[2:] == ["die"]:
+    time.sleep(2 * RANK * int(os.environ["TORCHELASTIC_RESTART_COUNT"]))  # Its old address is still in the store.
     try:
         train("bc", "restarted", checkpoint_every=5, callbacks=[die_once])
     except ConnectionError as error:

@@ -47,3 +47,7 @@ def test_nothing_is_held_out_with_an_environment_or_when_told(noise):
     assert held_out.split(noise, None, has_env=True) == held_out.split(noise, 0, has_env=False) == (noise, None)
     with pytest.raises(TillerError, match="less than one episode"):
         held_out.split(noise, 0.01, has_env=False)
+
+
+def test_the_share_is_recorded_so_that_a_resumed_run_keeps_it(noise, tmp_path):
+    assert tiller.train(agents.BCConfig(), data=noise, updates=1, out=tmp_path, **QUIET).config["held_out"] == 0.05

@@ -38,6 +38,10 @@ def out(tmp_path_factory):
     out = tmp_path_factory.mktemp("ranks")
     tiller.collect("random", lambda: gym.make("Pendulum-v1", max_episode_steps=5), episodes=3, to=out / "log")
     tiller.train(CASES["bc"][0], data=out / "log", updates=12, out=out / "alone", **QUIET)
+    config, given = CASES["odt"]
+    early = {"data": out / "log", "out": out / "odt-alone", "callbacks": [lambda event: True]}
+    manifest = tiller.train(config, **given | early, **QUIET).checkpoints[0] / "manifest.json"
+    manifest.write_text(manifest.read_text().replace('"finished": true', '"finished": false'))
     launch(out)
     return out
 
@@ -55,6 +59,12 @@ def test_a_dead_rank_stops_the_other_and_the_restart_ends_as_if_none_had_died(ou
     assert [(start["step"], start["ranks"]) for start in restarted.provenance] == [(0, 2), (5, 2)]
     assert timeless(restarted) == timeless(whole)
     assert_same_tensors(whole, restarted)
+
+
+def test_a_restart_does_not_take_over_another_commands_run(out, monkeypatch):
+    monkeypatch.setenv("TORCHELASTIC_RESTART_COUNT", "1")
+    with pytest.raises(TillerError, match="already in use"):
+        tiller.train(CASES["bc"][0], data=out / "log", updates=12, seed=7, out=out / "bc", **QUIET)
 
 
 def test_one_process_loads_what_two_saved(out):

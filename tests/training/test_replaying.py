@@ -104,6 +104,8 @@ def test_an_update_is_one_tape_with_no_host_read_and_replaying_it_trains_alike(n
     config, given = CASES[name]
     if name in ("dt", "odt"):  # Only on a CPU does dropout draw its bits from NumPy.
         config = dataclasses.replace(config, dropout=0)
+    if name == "td3bc":  # Its loss changes online, so the offline recording must not serve there.
+        config, given = dataclasses.replace(config, online_penalty=0), given | {"updates": 20}
     recordings = replayed(config, tmp_path, **given | ({"data": log} if "data" in given else {}))
     assert "CUDA graph" not in caplog.text
     assert len(recordings) >= 1 + (getattr(config, "policy_delay", 1) > 1)

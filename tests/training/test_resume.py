@@ -168,3 +168,9 @@ def test_a_changed_setting_is_applied_or_refused(tmp_path, capsys, caplog):
     main(["resume", str(tmp_path), *"--env-steps 9 --checkpoint-every 3 --keep-checkpoints 2 --threads 2".split()])  # noqa: SIM905
     assert [int(path.name) for path in run.checkpoints] == [6, 9]
     assert "threads from 1 to 2" in caplog.text
+
+
+def test_a_longer_budget_does_not_bring_back_a_warm_up_that_was_cut(tmp_path):
+    config = agents.SACConfig(**TINY, replay=Replay(warmup_steps=25))
+    run = tiller.train(config, env="Pendulum-v1", env_steps=20, out=tmp_path, **QUIET)
+    assert tiller.resume(run, env_steps=30, progress=False).metrics[-1]["updates"] == 20

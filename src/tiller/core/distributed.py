@@ -1,8 +1,11 @@
 """Join the process group that a launcher describes in its environment variables."""
 
 import os
+import time
+import uuid
 from dataclasses import dataclass
 from datetime import timedelta
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -47,8 +50,32 @@ def init_distributed(
         if unset := [name for name in ("MASTER_ADDR", "MASTER_PORT") if not os.environ.get(name)]:
             raise TillerError(f"A run of {world_size} processes needs {' and '.join(unset)} to say where rank 0 is.")
         backend = backend or ("nccl" if chosen.type == "cuda" else "gloo")
-        dist.init_process_group(backend, rank=rank, world_size=world_size, timeout=timedelta(seconds=timeout))
+        options: dict[str, Any] = {"rank": rank, "world_size": world_size, "timeout": timedelta(seconds=timeout)}
+        if os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True":
+            options["store"] = _store_of_this_attempt(rank, world_size, options["timeout"])
+        dist.init_process_group(backend, **options)
     return Worker(rank=rank, world_size=world_size, local_rank=local_rank, device=chosen)
+
+
+def _store_of_this_attempt(rank: int, world_size: int, timeout: timedelta) -> dist.Store:
+    """Torchrun keeps its store across restarts, so a quick rank would read a slow one's old address.
+
+    Each rank therefore asks for a fresh prefix under a name that no earlier attempt used, and rank 0 answers.
+    """
+    store, own = next(dist.rendezvous("env://", rank, world_size, timeout=timeout))[0], uuid.uuid4().hex
+    if rank:
+        store.set(f"tiller/asks/{rank}", own)
+        store.add(prefix := store.get(f"tiller/answer/{own}").decode(), 1)
+        return dist.PrefixStore(prefix, store)
+    deadline = time.monotonic() + timeout.total_seconds()
+    while store.add(own, 0) < world_size - 1:
+        if time.monotonic() > deadline:
+            raise RuntimeError(f"Not every rank had joined after {timeout}.")
+        for key in (f"tiller/asks/{other}" for other in range(1, world_size)):
+            if store.check([key]):
+                store.set(f"tiller/answer/{store.get(key).decode()}", own)
+        time.sleep(0.05)
+    return dist.PrefixStore(own, store)
 
 
 def _read_launcher() -> tuple[int, int, int]:

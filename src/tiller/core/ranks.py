@@ -5,6 +5,7 @@ Every rank must make the same calls in the same order.
 
 import contextlib
 from collections.abc import Iterator
+from datetime import timedelta
 from typing import Any, TypeVar
 
 import torch
@@ -23,11 +24,15 @@ def together() -> Iterator[None]:
     global _host_group
     before = _host_group
     with exchanging():
-        _host_group = before or (dist.group.WORLD if dist.get_backend() == "gloo" else dist.new_group(backend="gloo"))
+        _host_group = before or (dist.group.WORLD if dist.get_backend() == "gloo" else _gloo_group())
     try:
         yield
     finally:
         _host_group = before
+
+
+def _gloo_group() -> Any:
+    return dist.new_group(backend="gloo", timeout=timedelta(minutes=10))
 
 
 def world_size() -> int:

@@ -79,6 +79,7 @@ class RunningScaler(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         _require_shape(x, self.centre.shape, "value")
+        x = x.float() if x.dtype == torch.bool else x
         return ((x - self.centre) / self.spread).float().clamp(-self.clip, self.clip)
 
     def inverse(self, scaled: Tensor) -> Tensor:
@@ -121,6 +122,7 @@ class _LeafScaler(nn.Module):
         if isinstance(self.spec, MultiDiscrete):
             choices = zip(x.long().unbind(-1), self.spec.starts, self.spec.sizes, strict=True)
             return torch.cat([nn.functional.one_hot(value - start, n) for value, start, n in choices], -1).float()
+        x = x.float() if x.dtype == torch.bool else x
         return x / 255 if self.spec.is_image else ((x - self.centre) / self.spread).float()
 
 
@@ -190,7 +192,8 @@ class RewardScaler(nn.Module):
 
     def forward(self, reward: Tensor) -> Tensor:
         # Samplers scale on the host, wherever the agent lives.
-        return ((reward.to(self.low.device).clamp(self.low, self.high) + self.shift) * self.scale).to(reward.device)
+        low, high, shift, scale = (each.to(reward.device) for each in (self.low, self.high, self.shift, self.scale))
+        return (reward.clamp(low, high) + shift) * scale
 
 
 def _divisor(

@@ -30,9 +30,10 @@ def two_hot_bins(
     if spacing not in ("even", "symexp"):
         raise TillerError(f"spacing must be 'even' or 'symexp', got {spacing!r}.")
     # Unlike linspace, this makes a symmetric range exactly symmetric, which two_hot_decode relies on.
-    index = torch.arange(count, dtype=torch.float64)
+    index = torch.arange(count, dtype=torch.float64, device="cpu")  # Not every device has float64.
     points = (low * index.flip(0) + high * index) / (count - 1)
-    return (symexp(points) if spacing == "symexp" else points).to(device, dtype or torch.get_default_dtype())
+    points = (symexp(points) if spacing == "symexp" else points).to(dtype or torch.get_default_dtype())
+    return torch.as_tensor(points, device=device)
 
 
 def two_hot_encode(values: Tensor, bins: Tensor) -> Tensor:

@@ -41,6 +41,10 @@ class Trial:
         return f"{re.sub(r'[^A-Za-z0-9]', '_', self.agent)}-{digest[:8]}"
 
     @property
+    def threads(self) -> int:
+        return int(self.config.get("threads", 1))
+
+    @property
     def name(self) -> str:
         return f"{self.group}-seed{self.seed}"
 

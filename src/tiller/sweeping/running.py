@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, cast
 
 from tiller.core import TillerError
+from tiller.data import Columns, load_dataset
 from tiller.sweeping.plans import Plan, Trial, read_plan
 from tiller.sweeping.shipping import run_on_ray
 from tiller.sweeping.trials import Outcome, run_locally
@@ -60,13 +61,14 @@ def sweep(
     plan, trials = read_plan(Path(file))
     folder, failures = Path(out or plan.out or Path("runs", Path(file).stem)), dict[str, str]()
     with locked(folder), sigterm_as_exit():
+        _require_same_logs(trials, folder)
         left, say = [trial for trial in trials if not _finished(folder / trial.name)], Progress(progress).say
         say(f"Running {len(left):,} of {len(trials):,} trials into {folder}.")
         if address and left:
             outcomes = run_on_ray(left, plan, folder, address)
         else:
             cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-            threads = max(trial.config.get("threads", 1) for trial in trials)
+            threads = max(trial.threads for trial in trials)
             outcomes = run_locally(left, folder, processes or max(cores // threads, 1), plan.retries)
         with contextlib.closing(cast(Generator[Outcome], outcomes)):
             for number, (trial, cause) in enumerate(outcomes, 1):
@@ -75,6 +77,17 @@ def sweep(
         done = [trial for trial in trials if trial.name not in failures]
         page = str(report(*(folder / trial.name for trial in done), to=folder / "report.html")) if done else None
     return Sweep(metric=plan.metric, ranking=_rank(done, plan, folder), failures=failures, report=page)
+
+
+def _require_same_logs(trials: Sequence[Trial], folder: Path) -> None:
+    """Read each log once, so that a fault in it stops the sweep now, and runs on older logs are not ranked."""
+    fingerprints: dict[tuple[str, str], str] = {}
+    for trial in (trial for trial in trials if "data" in trial.config):
+        data, columns = trial.config["data"], trial.config.get("columns", {})
+        if (key := (data, repr(columns))) not in fingerprints:
+            fingerprints[key] = load_dataset(data, columns=Columns(**columns)).fingerprint
+        if _finished(run := folder / trial.name) and Run(run).config["fingerprint"] != fingerprints[key]:
+            raise TillerError(f"The logs in {data} have changed since {run} was trained. Choose another --out.")
 
 
 def _finished(folder: Path) -> bool:

@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import io
 import json
+import logging
 import sys
 import tempfile
 import zipfile
@@ -20,6 +21,8 @@ from tiller.training import Run, report
 from tiller.training.cluster import connected
 from tiller.training.files import write_json, write_whole
 from tiller.training.options import config_toml
+
+_log = logging.getLogger("tiller")
 
 
 def run_on_ray(trials: Sequence[Trial], plan: Plan, out: Path, address: str) -> Iterator[Outcome]:
@@ -37,13 +40,21 @@ def run_on_ray(trials: Sequence[Trial], plan: Plan, out: Path, address: str) -> 
         def earlier(init: str) -> Any:
             return ray.put(_zip(Run(init).path))
 
+        @functools.cache
+        def check_room(cpus: int, gpus: int) -> None:
+            nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+            if not any(node.get("CPU", 0) >= cpus and node.get("GPU", 0) >= gpus for node in nodes):
+                _log.warning(f"No node of this cluster has {cpus} CPUs and {gpus} GPUs. Trials wait until one joins.")
+
         def submit(trial: Trial) -> Any:
             config = trial.config
             data = config.get("data") and logs(config["data"], json.dumps(config.get("columns", {})))
             init = config.get("init") and earlier(config["init"])
             checkpoint = init and Path(config["init"]).relative_to(Run(config["init"]).path)
-            needs = {"num_cpus": config.get("threads", 1), "num_gpus": int(config.get("device", "").startswith("cuda"))}
-            return task.options(**needs).remote(trial, files, data, init, checkpoint)
+            device = config.get("device", "cpu")
+            gpus = int(device.startswith("cuda") or (device == "auto" and "GPU" in ray.cluster_resources()))
+            check_room(trial.threads, gpus)
+            return task.options(num_cpus=trial.threads, num_gpus=gpus).remote(trial, files, data, init, checkpoint)
 
         task, files = ray.remote(max_retries=0)(_on_worker), ray.put(own_files)
         running = {submit(trial): (trial, 0) for trial in trials}
@@ -78,7 +89,11 @@ def _receive(content: bytes, trial: Trial, out: Path) -> None:
     with tempfile.TemporaryDirectory(prefix=".arriving-", dir=out) as scratch:
         folder = _unzip(content, Path(scratch, trial.name))
         record = Run(folder).config | {"columns": dataclasses.asdict(Columns(**trial.config.get("columns", {})))}
-        record |= {name: str(Path(trial.config[name]).absolute()) for name in ("data", "init") if name in trial.config}
+        record |= {
+            name: str(Path(trial.config[name]).expanduser().absolute())
+            for name in ("data", "init")
+            if name in trial.config
+        }
         write_json(folder / "config.json", record)
         write_whole(folder / "config.toml", config_toml(record).encode())
         report(folder)

@@ -87,7 +87,7 @@ class CheckpointWriter:
 
     def __init__(self, folder: Path, keep: int, start: Checkpoint | None) -> None:
         self._folder, self._keep = folder, keep
-        self._replay: list[dict[str, Any]] = start.manifest["replay"] if start else []
+        self._replay: list[dict[str, Any]] = start.manifest["replay"] if start and start.manifest["env_steps"] else []
         for path in list_checkpoints(folder):
             if start and int(path.name) > int(start.path.name):  # Passed over, and its name is about to be needed.
                 shutil.rmtree(aside := path.with_suffix(".damaged"), ignore_errors=True)

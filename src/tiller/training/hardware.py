@@ -24,6 +24,12 @@ def resolve_device(name: str) -> torch.device:
     return device
 
 
+def require_computable(specs: Specs, device: torch.device) -> None:
+    leaves = [*spec_leaves(specs.observation).values(), *spec_leaves(specs.action).values()]
+    if device.type == "mps" and any(isinstance(leaf, Box) and leaf.dtype in ("float64", "int64") for leaf in leaves):
+        raise TillerError("These observations or actions are scaled in float64, which mps lacks. Use --device cpu.")
+
+
 def default_threads(sampling: Sampling, specs: Specs) -> int:
     """One thread for small batches of vectors, which gain nothing from more. Otherwise torch's number, up to 8."""
     rows = 0 if isinstance(sampling, RolloutSampling) else sampling.batch_size * getattr(sampling, "length", 1)

@@ -13,12 +13,12 @@ from tiller.core.sampling import StoreSampling
 from tiller.data import Dataset, make_sampler
 from tiller.data.dataset import Array
 
-_USUAL_SHARE, _BATCHES, _MOST_COPIED = 0.05, 4, 500_000_000
+USUAL_SHARE, _BATCHES, _MOST_COPIED = 0.05, 4, 500_000_000
 
 
 def split(data: Dataset | None, share: float | None, *, has_env: bool) -> tuple[Dataset | None, Dataset | None]:
     """The episodes to train on, and those held out. They are the same for every seed, so that runs can be compared."""
-    usual = 0 if has_env else _USUAL_SHARE
+    usual = 0 if has_env else USUAL_SHARE
     count = int((usual if share is None else share) * data.episodes + 1e-9) if data else 0
     if data is None or not count:
         if share:

@@ -38,8 +38,8 @@ from tiller.training.blueprint import agent_name, describe, read_specs
 from tiller.training.checkpoints import Checkpoint
 from tiller.training.defaults import idle_settings
 from tiller.training.files import write_json, write_whole
-from tiller.training.hardware import default_threads, resolve_device, use_threads
-from tiller.training.held_out import HeldOut, split
+from tiller.training.hardware import default_threads, require_computable, resolve_device, use_threads
+from tiller.training.held_out import USUAL_SHARE, HeldOut, split
 from tiller.training.loop import Phase, Task, run_phases
 from tiller.training.options import Options, config_toml
 from tiller.training.parallel import part_ways, require_alike
@@ -82,6 +82,7 @@ class Job:
                 earlier.load_into(self.learner, self.config)
             self._warn_of_what_does_nothing(defaults)
             require_unused(self.path)
+            wait_for_all()  # Another rank's replay may be about to put files there.
             self._plan()
             self.cleanup.enter_context(locked(self.path))
             require_alike(self._record())
@@ -142,6 +143,9 @@ class Job:
                 _log.warning(warning)
         assert specs is not None
         self.trained_on, self.held = split(self.dataset, options.held_out, has_env=self.world is not None)
+        if self.held and options.held_out is None:  # Recorded, so that the split outlasts a change of environment.
+            self.options = dataclasses.replace(options, held_out=USUAL_SHARE)
+        require_computable(specs, self.device)
         self.setup = Setup(
             specs=specs,
             updates=options.updates or 0,
@@ -288,7 +292,7 @@ class Job:
 def _origin(data: DataSource) -> dict[str, Any]:
     """The options that read the same logs again from any directory. There are none for logs made in code."""
     if isinstance(data, str | os.PathLike):
-        return {"data": str(Path(data).absolute())}
+        return {"data": str(Path(data).expanduser().absolute())}
     if isinstance(data, Dataset) and os.path.exists(data.source):  # noqa: PTH110 (a source need not be a valid path)
         return {"data": str(Path(data.source).absolute()), "columns": dataclasses.asdict(Columns(**data.columns))}
     return {}

@@ -1,5 +1,6 @@
 """The phases that a run is made of. Each paces collection against updates in its own way."""
 
+import dataclasses
 import math
 from collections.abc import Iterable, Iterator
 from typing import Any, cast
@@ -117,10 +118,12 @@ class OffPolicy(_Online):
 
     def state_dict(self) -> dict[str, Any]:
         parts = {"collector": self.collector.state_dict(), "sampler": self.sampler.state_dict()}
-        return {"done": self.done, "updates": self.updates, **parts}
+        return {"done": self.done, "updates": self.updates, "warmup_steps": self.replay.warmup_steps, **parts}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.done, self.updates = state["done"], state["updates"]
+        if self.updates:  # A short budget may have cut the warm-up, and a longer one must not bring it back.
+            self.replay = dataclasses.replace(self.replay, warmup_steps=state["warmup_steps"])
         self.sampler.load_state_dict(state["sampler"])
         self.sampler.truncate(self.collector.load_state_dict(state["collector"], self._own_steps_left))
 

@@ -48,6 +48,8 @@ class RemoteCollectors:
         self.finished_returns: list[float] = []
         self._workers: list[Any] = [None] * workers
         self._saved: list[Any] = [None] * workers
+        if (cpus := ray.cluster_resources().get("CPU", 0)) < workers:
+            _log.warning(f"The cluster has {cpus:g} CPUs for {workers} collectors. Training waits until more join.")
 
     @property
     def masked(self) -> bool:

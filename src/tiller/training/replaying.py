@@ -16,7 +16,7 @@ import torch
 from torch import Tensor
 
 from tiller import optim
-from tiller.core import NAMESPACE, Agent, Batch, Periodic, Update, preserve_rng, rng_state, set_rng_state
+from tiller.core import NAMESPACE, Agent, Batch, Periodic, Update, current_mode, preserve_rng, rng_state, set_rng_state
 from tiller.optim.discovery import find_instances
 
 Capture: TypeAlias = Callable[[Callable[[], Update]], tuple[Callable[[], object], Update]]
@@ -41,7 +41,7 @@ def capture_cuda_graph(function: Callable[[], Update]) -> tuple[Callable[[], obj
 
 
 class ReplayedUpdates:
-    """Stands in for `agent.update`. It keeps a recording for each shape of batch and each set of delayed parts due."""
+    """Stands in for `agent.update`. Each phase, shape of batch and set of delayed parts due has a recording."""
 
     def __init__(self, agent: Agent, make_twin: Callable[[], Agent], capture: Capture = capture_cuda_graph) -> None:
         self._agent, self._make_twin, self._capture, self._failed = agent, make_twin, capture, False
@@ -56,7 +56,7 @@ class ReplayedUpdates:
     def __call__(self, batch: Batch) -> Update:
         leaves, structure = optree.tree_flatten(cast(Any, batch), namespace=NAMESPACE)
         due = tuple(bool(part.period) and (part.calls + 1) % part.period == 0 for part in self._delays)
-        key = (structure, tuple((leaf.shape, leaf.dtype) for leaf in leaves), due)
+        key = (structure, tuple((leaf.shape, leaf.dtype) for leaf in leaves), due, current_mode())
         if recording := self.recordings.get(key):
             return self._replay(recording, leaves)
         self._seen[key] += 1

@@ -15,7 +15,18 @@ from tiller.training.files import DamagedError, read_json, write_json, write_who
 from tiller.training.run import Run, RunSource
 
 # Runs that differ only in other things are seeds of one experiment.
-_DEFINING = ("agent", "env", "env_options", "data", "fingerprint", "updates", "env_steps", "init", "precision")
+_DEFINING: tuple[str, ...] = (
+    "agent",
+    "env",
+    "env_options",
+    "data",
+    "fingerprint",
+    "updates",
+    "env_steps",
+    "init",
+    "precision",
+)
+_DEFINING += ("held_out", "own_encoder", "collectors")
 _ESTIMATES = "estimates.json"
 _log = logging.getLogger("tiller")
 

@@ -65,6 +65,8 @@ def resume(
         if saved:
             _require_room(saved.manifest, options)
             spent = saved.manifest["step"] == (options.updates or 0) + (options.env_steps or 0)
+            if spent and not saved.manifest["finished"]:
+                raise TillerError(f"That budget is just spent. {saved.path} serves as a run wherever one is taken.")
             if spent or (saved.manifest["finished"] and not changes.keys() - {"columns"}):
                 _log.warning(f"{opened.path} has finished. To train on, give a larger --updates or --env-steps.")
                 return opened

@@ -13,7 +13,7 @@ from tiller.data import Columns
 from tiller.data.loading import DataSource
 from tiller.envs import EnvOptions
 from tiller.envs.making import EnvSource
-from tiller.training.blueprint import agent_name
+from tiller.training.blueprint import agent_name, read_config
 from tiller.training.defaults import default_settings, with_file
 from tiller.training.job import Job
 from tiller.training.options import OPTION_NAMES, ConfigFile, Options, require_sense, takes_config_file
@@ -97,10 +97,23 @@ def train(
             raise TillerError(
                 "Several ranks need --out: a folder that every host shares, where a restart finds the run."
             )
-        if restarted() and (path / "config.json").exists():
+        if restarted() and _began_alike(path, settings, options, encoder):
             return resume(path, agent=type(agent), **inputs)
         require_unused(path)
         return Job(config=settings, options=options, path=path, **inputs).start(defaults)
+
+
+def _began_alike(path: Path, settings: AgentConfig, options: Options, encoder: EncoderFactory | None) -> bool:
+    """Whether `path` holds this very command's run. A refused --out is a failure too, and torchrun restarts it."""
+    try:
+        record = Run(path).config
+        earlier = Options(**{name: record[name] for name in OPTION_NAMES})
+        filled_in = {name for name in ("seed", "threads", "held_out") if getattr(options, name) is None}
+        compared = set(OPTION_NAMES) - filled_in - {"data", "columns"}  # The logs are known by their fingerprint.
+        same = all(getattr(earlier, name) == getattr(options, name) for name in compared)
+        return same and read_config(record, type(settings), encoder) == settings
+    except TillerError:
+        return False
 
 
 def _new_folder(name: str) -> Path:
