@@ -147,15 +147,23 @@ def measure(name: str, logs: Path, seed: int, folder: Path) -> None:
     noise = np.array([each.std(ddof=1) / np.sqrt(len(each)) for each in samples])
     value, low, high = np.array([(each.value, each.low, each.high) for each in found]).T
 
-    print(f"\n{name}, seed {seed}: {len(found)} policies in {seconds:.0f} s, horizon {result.horizon}")
+    print(
+        f"\n{name}, seed {seed}: {len(found)} policies in {seconds:.0f} s of processor time, horizon {result.horizon}"
+    )
     print(f"The logs: value {result.behaviour_value:.1f}, return {data.returns.mean():.1f}")
+    print("In brackets: the standard error of the truth, and the 90% interval or its half-width")
     for label, each, true, error, total in zip(judged, found, truth, noise, plain, strict=True):
-        second = "none" if each.fitted_q is None else f"{each.fitted_q.value:.1f}"
+        second = (
+            "none"
+            if each.fitted_q is None
+            else f"{each.fitted_q.value:.1f} ({each.fitted_q.high - each.fitted_q.value:.1f})"
+        )
         print(
             f"{label:13} return {total:7.1f}  true {true:6.1f} ({error:4.1f})  estimate {each.value:6.1f}"
-            f" ({each.low:6.1f} to {each.high:6.1f})  rollouts {each.rollouts.value:6.1f}  fitted Q {second:>6}"
-            f"  outside {each.outside_support:4.0%}  {each.verdict}, {len(each.warnings)} warnings"
+            f" ({each.low:6.1f} to {each.high:6.1f})  rollouts {each.rollouts.value:6.1f}  fitted Q {second:>14}"
+            f"  outside {each.outside_support:4.0%}  {each.verdict}"
         )
+        print("".join(f"    {warning}\n" for warning in each.warnings), end="")
     span, said = truth.max() - truth[0], np.array([each.verdict for each in found])
     both = np.array([each.fitted_q is not None for each in found])
     alone = {
@@ -166,6 +174,8 @@ def measure(name: str, logs: Path, seed: int, folder: Path) -> None:
         error = np.abs(estimates - true).mean() / span
         print(f"{label}: rank correlation {rank_correlation(estimates, true):.3f}, mean error {error:.1%} of the range")
     print(f"Intervals that hold the truth: {((low <= truth) & (truth <= high)).sum()} of {len(truth)}")
+    held = [each.rollouts.low <= true <= each.rollouts.high for each, true in zip(found, truth, strict=True)]
+    print(f"Before fitted Q widens them: {sum(held)} of {len(truth)}")
     print(f"Mean width of an interval: {(high - low).mean() / span:.1%} of the range")
     print(f"Rank correlation with plain return: true value {rank_correlation(truth, plain):.3f}", end=", ")
     print(f"estimate {rank_correlation(value, plain):.3f}")

@@ -135,6 +135,28 @@ def test_bad_input_is_refused_with_its_cause(policies, options, cause):
         tiller.estimate(*policies, **{"data": chain(10), **QUICK, **options})
 
 
+def test_one_step_episodes_are_valued_and_a_broken_policy_is_refused():
+    doses = np.linspace(0, 1, 30)[:, None]
+    data = tiller.data.from_steps(doses[::-1], doses, np.full(30, 7.0), np.ones(30, bool))
+    found = tiller.estimate(tiller.nn.RandomPolicy(data.specs), data=data, **QUICK)
+    assert (found.horizon, found.value, found.fitted_q.value, found.verdict) == (1, 7, 7, "cannot tell")
+    with pytest.raises(tiller.TillerError, match="not finite"):
+        tiller.estimate(Rule(data.specs, lambda step, time: step.observation * torch.nan), data=data, **QUICK)
+
+
+def test_runs_that_number_their_actions_differently_are_each_understood():
+    # "up" pays 1 and "down" pays 0. Both policies answer 0, which is another label for each.
+    labels = np.array(["up", "down"] * 50)
+    data = tiller.data.from_steps(np.zeros((100, 1)), labels, (labels == "up") * 1.0, np.ones(100, bool))
+    specs = [
+        dataclasses.replace(data.specs, action=Discrete(2, labels=each)) for each in (("down", "up"), ("up", "down"))
+    ]
+    found = tiller.estimate(
+        *(Rule(each, lambda step, time: time) for each in specs), data=data, updates=80, episodes=10
+    )
+    assert {each.run: round(each.value) for each in found.ranking} == {"policy 1": 0, "policy 2": 1}
+
+
 def test_the_command_prints_json_and_writes_into_each_report(tmp_path, capsys):
     rng, table = np.random.default_rng(0), tmp_path / "plant.csv"
     rows = [f"{i // 4},{rng.normal()},{rng.choice(['heat', 'cool'])},2" for i in range(48)]

@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import binary_cross_entropy_with_logits
+from torch.nn.functional import binary_cross_entropy_with_logits, silu
 
 from tiller import nn, ops, optim
 from tiller.estimating.evidence import MEMBERS, Check, Evidence, draw, some
 
-_HIDDEN, _ENDING_HIDDEN, _BATCH, _RATE = (128, 128, 128), (64, 64), 256, 3e-3
+_HIDDEN, _ENDING_HIDDEN, _BATCH, _RATE = (128, 128, 128), (64, 64), 256, 1e-2
 _ENDINGS, _CHECKS, _CHECKED_STEPS, _LATE_GAIN = 32, 20, 4000, 0.1
 
 
@@ -36,7 +36,7 @@ class Dynamics(torch.nn.Module):
         self.low, self.high = code.logged[:, : code.readings].aminmax(dim=0)
         self.reward_range = evidence.rewards.aminmax()
         self.widths = [1 + code.readings, 1 + code.readings, *code.sizes]
-        self.net = nn.MLP(evidence.width, sum(self.widths), _HIDDEN, members=MEMBERS)
+        self.net = nn.MLP(evidence.width, sum(self.widths), _HIDDEN, members=MEMBERS, activation=silu)
         # A network of its own, since in a shared one the rare terminations are drowned out.
         self.ending = nn.MLP(evidence.width, 1, _ENDING_HIDDEN, members=MEMBERS) if evidence.ended.any() else None
         nn.use_kernel(self, nn.choose_kernel("fp32"))

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from tiller import nn
-from tiller.core import Moments, to_torch
+from tiller.core import Moments, TillerError, to_torch
 from tiller.data import Dataset
 from tiller.estimating.footing import ended_by_the_clock
 from tiller.estimating.states import StateCode
@@ -70,6 +70,8 @@ class Evidence:
 
     def action_features(self, actions: Tensor) -> Tensor:
         """From (B, ...) in the logs' units: standardised numbers, or one-hots."""
+        if not actions.isfinite().all():
+            raise TillerError("The policy gives actions that are not finite, so it has no value to estimate.")
         return self._scale_action(actions).flatten(1)
 
     def inputs(self, rows: Tensor) -> Tensor:

@@ -16,7 +16,7 @@ from tiller.estimating.footing import Footing
 from tiller.estimating.intervals import Uncertain
 
 _HIDDEN, _BATCH, _RATE, _HORIZONS = (64, 64), 128, 1e-2, 12
-_FIRST_ROUND, _DRIFT = 500, 0.03
+_FIRST_ROUND, _DRIFT = 500, 0.05
 _CHUNK, _MOST_STARTS, _CHECKED_STEPS = 2048, 4000, 4000
 
 

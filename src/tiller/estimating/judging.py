@@ -32,10 +32,9 @@ def judge(name: str, found: Findings) -> Judgement:
     warnings = list(_doubts(found))
     trusted, below, above = not warnings, rollouts.margin, rollouts.margin
     if fitted is not None:
-        faults = list(_faults(fitted.check, "Fitted Q evaluation"))
-        warnings += [f"{fault} Its value plays no part in the verdict." for fault in faults]
+        warnings += _faults(fitted.check, "Fitted Q evaluation")
         gap = fitted.value.minus(rollouts)
-        if not faults and gap.sign:
+        if gap.sign:
             below, above = max(below, -gap.value), max(above, gap.value)
             if abs(gap.value) > _SLIGHT * abs(rollouts.value - behaviour.value):
                 warnings.append(

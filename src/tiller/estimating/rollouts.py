@@ -1,12 +1,13 @@
 """Episodes that a policy plays in the learned dynamics."""
 
+import operator
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from tiller.core import Policy, TillerError, Tree
+from tiller.core import Policy
 from tiller.core.trees import map_tree
 from tiller.estimating.dynamics import Dynamics
 from tiller.estimating.evidence import MEMBERS
@@ -36,8 +37,6 @@ def roll_out(policy: Policy, dynamics: Dynamics, footing: Footing, episodes: int
     for time, weight in enumerate(footing.weights):
         decision = policy.act(code.step(states.flatten(0, 1), reward.flatten()), memory)
         actions = evidence.action_features(decision.action).unflatten(0, running.shape)
-        if not actions.isfinite().all():
-            raise TillerError("The policy gives actions that are not finite, so it has no value to estimate.")
         noted = running.nonzero()[torch.randint(int(running.sum()), (_NOTED_EACH_STEP,))].unbind(1)
         visited.append(torch.cat([code.features(states[noted]), actions[noted]], -1))
         chances.append(weight * float(running.float().mean()) * len(number) / _followed(episodes, weight))
@@ -51,7 +50,7 @@ def roll_out(policy: Policy, dynamics: Dynamics, footing: Footing, episodes: int
             break
         if not kept.all():
             number, states, reward, running = number[kept], states[:, kept], reward[:, kept], running[:, kept]
-            memory = _rows(memory, kept.repeat(MEMBERS))
+            memory = map_tree(operator.itemgetter(kept.repeat(MEMBERS)), memory)
     drawn = torch.multinomial(torch.tensor(chances).repeat_interleave(_NOTED_EACH_STEP), _NOTED, replacement=True)
     return Imagined(Tally(*np.moveaxis(sums.numpy(), 0, -1)), torch.cat(visited)[drawn])
 
@@ -59,7 +58,3 @@ def roll_out(policy: Policy, dynamics: Dynamics, footing: Footing, episodes: int
 def _followed(episodes: int, weight: float) -> float:
     """Late steps count for little, so fewer episodes are followed there. The tally takes the others as cut short."""
     return episodes * min(max(2 * weight, _LEAST_SHARE), 1)
-
-
-def _rows(tree: Tree, kept: Tensor) -> Tree:
-    return map_tree(lambda leaf: leaf[kept], tree)
