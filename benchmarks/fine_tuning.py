@@ -22,15 +22,15 @@ QUIET = {"env": ENV, "threads": 1, "progress": False}
 
 
 def mediocre_log(out: Path) -> tiller.Dataset:
-    """From the first of ever longer PPO runs whose episodes average within 75 of the mark."""
-    for steps in range(15_000, 25_000, 500):
-        log, run = out / f"log-{steps}", out / f"ppo-{steps}"
+    """From the first seed of a short PPO run whose episodes average within 50 of the mark."""
+    for seed in range(30):
+        log, run = out / f"log-{seed}", out / f"ppo-{seed}"
         if not log.exists():
-            tiller.train(PPOConfig(), env_steps=steps, out=run, eval_episodes=0, **QUIET)
+            tiller.train(PPOConfig(), env_steps=17_500, seed=seed, out=run, eval_episodes=0, **QUIET)
             tiller.collect(run, episodes=100, to=log, explore=True)
-        if abs((data := tiller.load_dataset(log)).returns.mean() - MEDIOCRE) < 75:
+        if abs((data := tiller.load_dataset(log)).returns.mean() - MEDIOCRE) < 50:
             return data
-    raise SystemExit("PPO never became mediocre.")
+    raise SystemExit("No PPO run was mediocre.")
 
 
 def curve(name: str, seed: int, data: tiller.Dataset, out: Path) -> dict[int, float]:
