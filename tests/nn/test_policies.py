@@ -88,3 +88,14 @@ def test_a_heavily_weighted_entropy_has_the_gradient_of_the_legal_actions_alone(
     logits = torch.tensor([0.0, 1.0, 5.0], requires_grad=True)
     choices = nn.legal_categorical(logits, torch.tensor([True, True, False])), nn.legal_categorical(logits[:2])
     torch.testing.assert_close(*(torch.autograd.grad(100 * choice.entropy(), logits) for choice in choices))
+
+
+def test_a_policy_of_its_own_draws_acts_by_the_mean_of_what_the_environment_was_sent():
+    torch.manual_seed(0)
+    specs = Specs(observation=Box((1,)), action=Box((2,), low=0, high=4))
+    policy = nn.MLPPolicy(Setup(specs=specs), (), from_own_draws=True).requires_grad_(False)
+    policy.net.layers[0].bias.copy_(torch.tensor([3.0, -0.3]))
+    policy.log_std.copy_(torch.tensor([-1.0, 0.5]))
+    step = Step(observation=torch.zeros(100_000, 1), reward=torch.zeros(100_000))
+    sent, best = (policy.act(step, {}, explore=explore).action for explore in (True, False))
+    torch.testing.assert_close(best[0], sent.mean(0), atol=0.02, rtol=0)

@@ -58,7 +58,9 @@ class ActorCritic(torch.nn.Module):
     def __init__(self, config: RolloutSettings, setup: Setup, memory: int = 0) -> None:
         super().__init__()
         self.config = config
-        self.policy = nn.MLPPolicy(setup, config.hidden, activation=torch.tanh, running=True, memory=memory)
+        self.policy = nn.MLPPolicy(
+            setup, config.hidden, activation=torch.tanh, running=True, memory=memory, from_own_draws=True
+        )
         # With memory the value function reads the policy's features, so that there is only one state to carry.
         self.value = (
             nn.MLP(self.policy.encoder.features + memory, 1, config.hidden, activation=torch.tanh)

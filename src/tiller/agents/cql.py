@@ -38,7 +38,7 @@ class CQLConfig:
     batch_size: Count = 256
     """Transitions in each update."""
     learning_rate: Positive = 3e-4
-    """Adam's rate for the critics."""
+    """Adam's rate for the critics. For discrete actions it falls to zero along a cosine, unless it goes on online."""
     gamma: Share = 0.99
     """The discount for each step."""
     n_step: Count = 1
@@ -92,7 +92,11 @@ class DiscreteCQL:
         self.weight = 1.0 if config.penalty is None else config.penalty
         self.policy = nn.GreedyPolicy(setup, config.hidden, epsilon=config.epsilon)
         self.learner = QLearner(self.policy, rate=config.learning_rate, tau=config.tau)
-        self.sampling, self.parts = _sampling(config), self.learner.parts
+        # Actions differ little in value, so at a steady rate the greedy one keeps changing with the noise.
+        total, floor = max(setup.updates, 1), 1.0 if setup.env_steps else 0.0
+        self.scheduler = optim.Scheduler(self.learner.optimizer, lambda step: optim.cosine_decay(step, total, floor))
+        self.sampling = _sampling(config)
+        self.parts = optim.Bundle(learner=self.learner.parts, scheduler=self.scheduler)
         self.state_dict, self.load_state_dict = self.parts.state_dict, self.parts.load_state_dict
 
     def penalty(self, batch: Transitions, values: Tensor, action: Tensor) -> Tensor:
@@ -106,7 +110,9 @@ class DiscreteCQL:
         return self.weight * (values.logsumexp(-1) - logged).mean()
 
     def update(self, batch: Transitions) -> Update:
-        return self.learner.learn(batch, lambda values, action: self.penalty(batch, values, action))
+        update = self.learner.learn(batch, lambda values, action: self.penalty(batch, values, action))
+        self.scheduler.step()
+        return update
 
 
 class ContinuousCQL:

@@ -57,16 +57,17 @@ def init_distributed(
     return Worker(rank=rank, world_size=world_size, local_rank=local_rank, device=chosen)
 
 
-def _store_of_this_attempt(rank: int, world_size: int, timeout: timedelta) -> dist.Store:
+def _store_of_this_attempt(rank: int, world_size: int, timeout: timedelta) -> Any:
     """Torchrun keeps its store across restarts, so a quick rank would read a slow one's old address.
 
     Each rank therefore asks for a fresh prefix under a name that no earlier attempt used, and rank 0 answers.
     """
-    store, own = next(dist.rendezvous("env://", rank, world_size, timeout=timeout))[0], uuid.uuid4().hex
+    stores: Any = dist  # Torch documents these names, but does not export them to type checkers.
+    store, own = next(stores.rendezvous("env://", rank, world_size, timeout=timeout))[0], uuid.uuid4().hex
     if rank:
         store.set(f"tiller/asks/{rank}", own)
         store.add(prefix := store.get(f"tiller/answer/{own}").decode(), 1)
-        return dist.PrefixStore(prefix, store)
+        return stores.PrefixStore(prefix, store)
     deadline = time.monotonic() + timeout.total_seconds()
     while store.add(own, 0) < world_size - 1:
         if time.monotonic() > deadline:
@@ -75,7 +76,7 @@ def _store_of_this_attempt(rank: int, world_size: int, timeout: timedelta) -> di
             if store.check([key]):
                 store.set(f"tiller/answer/{store.get(key).decode()}", own)
         time.sleep(0.05)
-    return dist.PrefixStore(own, store)
+    return stores.PrefixStore(own, store)
 
 
 def _read_launcher() -> tuple[int, int, int]:

@@ -44,6 +44,13 @@ def tanh_normal(outputs: Tensor) -> TanhNormal:
     return TanhNormal(location, (3.5 * free.tanh() - 1.5).exp())
 
 
+def _clipped_mean(mean: Tensor, deviation: Tensor) -> Tensor:
+    """The mean of a normal draw after it is clipped to [-1, 1]."""
+    z = torch.stack([mean + 1, mean - 1]) / deviation
+    excess = deviation * (z * (1 + (z / math.sqrt(2)).erf()) / 2 + (-z.square() / 2).exp() / math.sqrt(2 * math.pi))
+    return excess[0] - excess[1] - 1
+
+
 def require_legal_action(step: Step, spec: Spec | None = None) -> None:
     """Refuse to act where the mask allows nothing. Training tolerates such rows, since padding has them."""
     if step.action_mask is None or torch.compiler.is_compiling():
@@ -75,6 +82,9 @@ class MLPPolicy(_Layers):
     Continuous ones are normal in scaled units, with the tanh of the MLP's output as the mean and a learned deviation
     for each dimension; or, if `squashed`, tanh-normal with a deviation that depends on the observation. `running`
     scales observations by running statistics. `memory` is the size of a GRU whose state the MLP also reads.
+
+    A policy that learns `from_own_draws` has only ever been paid for clipped ones. Its best action is then their mean,
+    since near a bound the normal's own mean is stronger than anything it is used to.
     """
 
     def __init__(
@@ -86,11 +96,13 @@ class MLPPolicy(_Layers):
         squashed: bool = False,
         running: bool = False,
         memory: int = 0,
+        from_own_draws: bool = False,
     ) -> None:
         size, continuous = flat_size(setup.specs.action), isinstance(setup.specs.action, Box)
         outputs = 2 * size if squashed and continuous else size
         super().__init__(setup, outputs, hidden, running=running, extra=memory, activation=activation)
         self.log_std = nn.Parameter(torch.zeros(size)) if continuous and not squashed else None
+        self.from_own_draws = from_own_draws
         self.memory = nn.GRUCell(self.encoder.features, memory) if memory else None
 
     def forward(self, scaled_observation: Tree, action_mask: Tensor | None = None) -> Distribution:
@@ -123,6 +135,8 @@ class MLPPolicy(_Layers):
         features, state = self.remember(self.encoder(self.scale_observation(step.observation)), state)
         choice = self.choice(features, step.action_mask)
         action = choice.sample() if explore else choice.mode
+        if self.from_own_draws and self.log_std is not None and not explore:
+            action = _clipped_mean(action, choice.stddev)
         return Decision(action=self.scale_action.inverse(action), state=state, extras=action)
 
 
