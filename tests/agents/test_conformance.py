@@ -43,14 +43,15 @@ AGENTS = {
     ),
     "dreamer": (
         agents.DreamerConfig(
-            model=WorldModelShape(recurrent=16, latents=4, classes=8, width=32, bins=41),
+            model=WorldModelShape(recurrent=16, latents=2, classes=4, width=32, bins=41),
             batch_size=64,
             length=3,
             horizon=2,
             learning_rate=1e-2,
             behaviour_rate=3e-3,
+            reading_weight=1,  # A model that spends a large code on the task's noise is slow to find the reward.
         ),
-        {"updates": 300},
+        {"updates": 450},
     ),
     "maddpg": (agents.MADDPGConfig(**PATIENT_TEAM), {"env_steps": 1200, "team": True}),
     "ppo": (agents.PPOConfig(**ROLLOUT, learning_rate=1e-2, clip=0.2, entropy_weight=0), {"env_steps": 4096}),

@@ -74,8 +74,10 @@ def test_steps_past_the_budget_are_left_out_and_the_last_real_one_bootstraps():
         truncated=[False, False, True],
         mask=[True, True, False],
     )
-    targets = model.scale_return.inverse(model.prepare(batch).target)
-    assert targets.flatten().tolist() == pytest.approx([2 + 0.9 * 10, 10])
+    samples = model.prepare(batch)
+    assert model.scale_return.inverse(samples.target)[samples.mask].tolist() == pytest.approx([2 + 0.9 * 10, 10])
+    assert model.scale_return.centre == pytest.approx(10.5)
+    assert samples.advantage[samples.mask].tolist() == pytest.approx([1, -1])
 
 
 @pytest.mark.parametrize("steps", [9, 1])

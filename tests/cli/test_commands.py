@@ -53,7 +53,7 @@ def refusal(command, capsys, status=2):
         (f"{TRAIN} --data log.csv --preset fast", "'fast' is not a preset"),
         (f"{TRAIN} --data log.csv --device abacus", "'abacus' is not a device"),
         (TRAIN, "--data"),
-        ("train bc --data log.csv --updates 0 --out run", "updates must be"),
+        ("train bc --data log.csv --updates 0 --out run", "updates = 0: Input should be greater than 0"),
         ("train dt --data log.csv --updates 1 --agent.heads 3 --out run", "heads"),
         ("train iqll --data log.csv --updates 1 --out run", "Did you mean 'iql'"),
         ("inspect nan.csv --json", "data row 3"),

@@ -56,7 +56,7 @@ def test_every_check_passes_on_both_ranks(out):
 def test_a_dead_rank_stops_the_other_and_the_restart_ends_as_if_none_had_died(out):
     assert "Another rank has died" in launch(out, "die", options=["--max-restarts=1"])
     whole, restarted = tiller.Run(out / "bc"), tiller.Run(out / "restarted")
-    assert [(start["step"], start["ranks"]) for start in restarted.provenance] == [(0, 2), (5, 2)]
+    assert [(start["step"], start["hardware"]["ranks"]) for start in restarted.provenance] == [(0, 2), (5, 2)]
     assert timeless(restarted) == timeless(whole)
     assert_same_tensors(whole, restarted)
 

@@ -35,6 +35,10 @@ class RSSM(nn.Module):
         self.recurrent, self.classes, self.blocks, self.uniform_mix = recurrent, classes, blocks, uniform_mix
         self.size = recurrent + latents * classes
         self.mix, self.mix_norm = Linear(self.size + action, width, hidden=True), nn.LayerNorm(width)
+        # Each part starts with a like say. By the usual rule, a few action inputs would be lost among the others.
+        parts = self.mix.weight.detach().split([recurrent, latents * classes, action], 1)
+        for weights, active in zip(parts, (recurrent, latents, 1), strict=True):
+            weights.uniform_(-(active**-0.5), active**-0.5)
         block = recurrent // blocks
         self.gates = Linear(width + block, 3 * block, members=blocks if blocks > 1 else None, hidden=True)
         self.prior = normed_mlp(recurrent, latents * classes, (width,))
