@@ -41,8 +41,8 @@ class CQLConfig:
     """Adam's rate for the critics. For discrete actions it falls to zero along a cosine, unless it goes on online."""
     gamma: Share = 0.99
     """The discount for each step."""
-    n_step: Count = 1
-    """Steps of real reward before a target bootstraps."""
+    n_step: Count | None = None
+    """Steps of real reward before a target bootstraps. By default 1 for continuous actions, and 3 for discrete ones."""
     tau: PositiveShare = 0.005
     """How far the target critics move towards the critics in each update."""
     penalty: NonNegative | None = None
@@ -75,11 +75,11 @@ class CQLConfig:
         return DiscreteCQL(self, setup) if isinstance(setup.specs.action, Discrete) else ContinuousCQL(self, setup)
 
 
-def _sampling(config: CQLConfig) -> TransitionSampling:
+def _sampling(config: CQLConfig, usual_steps: int) -> TransitionSampling:
     return TransitionSampling(
         batch_size=config.batch_size,
         gamma=config.gamma,
-        n_step=config.n_step,
+        n_step=config.n_step or usual_steps,
         with_return_to_go=config.calibrated,
         replay=config.replay,
     )
@@ -95,7 +95,7 @@ class DiscreteCQL:
         # Actions differ little in value, so at a steady rate the greedy one keeps changing with the noise.
         total, floor = max(setup.updates, 1), 1.0 if setup.env_steps else 0.0
         self.scheduler = optim.Scheduler(self.learner.optimizer, lambda step: optim.cosine_decay(step, total, floor))
-        self.sampling = _sampling(config)
+        self.sampling = _sampling(config, 3)
         self.parts = optim.Bundle(learner=self.learner.parts, scheduler=self.scheduler)
         self.state_dict, self.load_state_dict = self.parts.state_dict, self.parts.load_state_dict
 
@@ -123,7 +123,8 @@ class ContinuousCQL:
         self.actor = SoftActor(setup, config.hidden, rate=config.policy_rate, temperature=1.0, target_entropy=None)
         self.policy = self.actor.policy
         self.critic = Critic(setup, config.hidden, members=2, rate=config.learning_rate, tau=config.tau)
-        self.sampling, self.parts = _sampling(config), optim.Bundle(actor=self.actor.parts, critic=self.critic.parts)
+        self.sampling = _sampling(config, 1)
+        self.parts = optim.Bundle(actor=self.actor.parts, critic=self.critic.parts)
         self.state_dict, self.load_state_dict = self.parts.state_dict, self.parts.load_state_dict
 
     @torch.no_grad()

@@ -55,9 +55,9 @@ class DQNConfig:
         "classic-control": {
             "hidden": (128, 128),
             "learning_rate": 1e-3,
-            "n_step": 5,
-            "tau": 0.01,
-            "replay": {"envs": 4, "updates_per_step": 0.5},
+            "gamma": 0.995,
+            "n_step": 10,
+            "replay": {"envs": 4, "updates_per_step": 0.25},
         }
     }
 
