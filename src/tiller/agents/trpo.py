@@ -24,6 +24,7 @@ from tiller.core import (
     require_actions,
     settings,
 )
+from tiller.core.compiling import uncompiled
 
 
 @settings
@@ -73,6 +74,7 @@ class TRPO:
         gain, kl = (ops.masked_mean(each, samples.mask, pooled=True) for each in (gains, kl_divergence(old, choice)))
         return gain, kl, old
 
+    @uncompiled  # Compiled code has no second derivatives.
     def improve(self, samples: Samples) -> Tensor | None:
         """Take the step and return its KL divergence, or leave the policy as it was and return None."""
         before, kl, old = self.gain_and_kl(samples, None)

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
+from tiller.core.compiling import uncompiled
 from tiller.core.errors import TillerError
 from tiller.core.ranks import world_size
 from tiller.optim._foreach import foreach
@@ -46,6 +47,7 @@ class _AdamW(torch.optim.AdamW):
         return None
 
 
+@uncompiled
 def minimize(loss: Tensor, optimizer: Optimizer, *, max_grad_norm: float | None = None) -> Tensor | None:
     """Take one step down a scalar loss: clear the gradients, backpropagate, clip and step. Nothing is read to the host.
 

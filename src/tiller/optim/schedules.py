@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
+from tiller.core.compiling import uncompiled
 from tiller.core.errors import TillerError
 
 
@@ -47,6 +48,7 @@ class Scheduler:
         self._bases = [float(group.setdefault("initial_lr", float(group["lr"]))) for group in groups]
         self._move_to(0)
 
+    @uncompiled
     def step(self) -> None:
         """Count one update, and set the rates for the next."""
         self._move_to(self.steps + 1)

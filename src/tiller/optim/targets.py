@@ -7,6 +7,7 @@ from typing import Any, TypeAlias, TypeVar
 import torch
 from torch import Tensor, nn
 
+from tiller.core.compiling import uncompiled
 from tiller.core.errors import TillerError
 from tiller.optim._foreach import foreach
 
@@ -64,6 +65,7 @@ class TargetUpdater:
         if init_copy:
             _follow(pairs.targets(), pairs.sources(), pairs.blended, 1.0)
 
+    @uncompiled
     def __call__(self) -> None:
         self.calls += 1
         pairs, due = self._pairs, self.calls % self.period == 0
