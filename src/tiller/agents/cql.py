@@ -43,8 +43,8 @@ class CQLConfig:
     """The discount for each step."""
     n_step: Count | None = None
     """Steps of real reward before a target bootstraps. By default 1 for continuous actions, and 3 for discrete ones."""
-    tau: PositiveShare = 0.005
-    """How far the target critics move towards the critics in each update."""
+    tau: PositiveShare | None = None
+    """How far the target critics move in each update. By default 0.005 for continuous actions, 0.001 for discrete."""
     penalty: NonNegative | None = None
     """The weight of the conservative penalty. By default 5 for continuous actions, and 1 for discrete ones."""
     calibrated: bool = False
@@ -91,7 +91,7 @@ class DiscreteCQL:
     def __init__(self, config: CQLConfig, setup: Setup) -> None:
         self.weight = 1.0 if config.penalty is None else config.penalty
         self.policy = nn.GreedyPolicy(setup, config.hidden, epsilon=config.epsilon)
-        self.learner = QLearner(self.policy, rate=config.learning_rate, tau=config.tau)
+        self.learner = QLearner(self.policy, rate=config.learning_rate, tau=config.tau or 0.001)
         # Actions differ little in value, so at a steady rate the greedy one keeps changing with the noise.
         total, floor = max(setup.updates, 1), 1.0 if setup.env_steps else 0.0
         self.scheduler = optim.Scheduler(self.learner.optimizer, lambda step: optim.cosine_decay(step, total, floor))
@@ -122,7 +122,7 @@ class ContinuousCQL:
         self.samples, self.weight = config.samples, 5.0 if config.penalty is None else config.penalty
         self.actor = SoftActor(setup, config.hidden, rate=config.policy_rate, temperature=1.0, target_entropy=None)
         self.policy = self.actor.policy
-        self.critic = Critic(setup, config.hidden, members=2, rate=config.learning_rate, tau=config.tau)
+        self.critic = Critic(setup, config.hidden, members=2, rate=config.learning_rate, tau=config.tau or 0.005)
         self.sampling = _sampling(config, 1)
         self.parts = optim.Bundle(actor=self.actor.parts, critic=self.critic.parts)
         self.state_dict, self.load_state_dict = self.parts.state_dict, self.parts.load_state_dict
