@@ -65,7 +65,6 @@ class SACConfig:
         "mujoco": {
             "hidden": (128, 128),
             "learning_rate": 1e-3,
-            "n_step": 3,
             "temperature": 0.2,
             "policy_delay": 2,
             "replay": {"warmup_steps": 5000, "envs": 4},
