@@ -48,8 +48,6 @@ def ranks() -> None:
 
 def sweep() -> None:
     Path("two.toml").write_text(f'agents = ["iql"]\nseeds = [0, 1]\ntrain = {{data = "{LOG}", updates = 4000}}')
-    Path("one.toml").write_text(f'agents = ["bc"]\ntrain = {{data = "{LOG}", updates = 1}}')
-    tiller.sweep("one.toml")  # The first sweep of a process also pays for the imports.
     seconds = []
     for processes in (1, 2):
         started = time.perf_counter()

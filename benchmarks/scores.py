@@ -34,7 +34,7 @@ class Row(NamedTuple):
 
 ROWS = [
     Row("dt", "Hopper-v5", HOPPER, 2000, 1),
-    Row("bc", "Hopper-v5", HOPPER, 20_000, 3),
+    Row("bc", "Hopper-v5", HOPPER, 20_000, 1),
     *(Row(agent, "Hopper-v5", HOPPER, 100_000, 1) for agent in ("iql", "td3bc", "rebrac")),
     Row("iql", "Pendulum-v1", PENDULUM, 20_000, 1),
     Row("iql", "CartPole-v1", CARTPOLE, 20_000, 1),
