@@ -12,7 +12,7 @@ import tiller
 
 assert [name for _, name in socket.if_nameindex() if not name.startswith(("lo", "sit", "tunl", "ip6tnl"))] == []
 os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
-address = ray.init(num_cpus=2, include_dashboard=False, object_store_memory=10**8).address_info["gcs_address"]
+address = ray.init("local", num_cpus=2, include_dashboard=False, object_store_memory=10**8).address_info["gcs_address"]
 
 
 def collect(name, out, **options):

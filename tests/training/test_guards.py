@@ -73,7 +73,7 @@ def test_naming_one_replay_setting_keeps_the_agents_others(tmp_path, preset, env
     config = tiller.agents.DQNConfig(hidden=(4,), replay=tiller.core.Replay(warmup_steps=2))
     run = tiller.train(config, env="CartPole-v1", env_steps=8, out=tmp_path, preset=preset, eval_episodes=0)
     replay = run.config["settings"]["replay"]
-    assert (replay["warmup_steps"], replay["envs"], replay["updates_per_step"]) == (2, envs, 0.5)
+    assert (replay["warmup_steps"], replay["envs"], replay["updates_per_step"]) == (2, envs, 0.5 if preset else 0.25)
 
 
 def test_init_keeps_the_earlier_runs_environment_options(tmp_path):
