@@ -26,7 +26,7 @@ def mediocre_log(out: Path) -> tiller.Dataset:
     for seed in range(30):
         log, run = out / f"log-{seed}", out / f"ppo-{seed}"
         if not log.exists():
-            tiller.train(PPOConfig(), env_steps=17_500, seed=seed, out=run, eval_episodes=0, **QUIET)
+            tiller.train(PPOConfig(gamma=0.98, lam=0.9), env_steps=17_500, seed=seed, out=run, eval_episodes=0, **QUIET)
             tiller.collect(run, episodes=100, to=log, explore=True)
         if abs((data := tiller.load_dataset(log)).returns.mean() - MEDIOCRE) < 50:
             return data

@@ -26,7 +26,7 @@ class PPOConfig(RolloutSettings):
     """The size of a GRU that makes the policy recurrent. Minibatches are then whole sequences of `length` steps."""
 
     presets: ClassVar[Presets] = {
-        "classic-control": {"envs": 16, "length": 64, "learning_rate": 2e-3, "gamma": 0.98, "lam": 0.9},
+        "classic-control": {"envs": 16, "length": 64, "learning_rate": 2e-3},
         "mujoco": {"envs": 16, "length": 256, "learning_rate": 1e-3, "gamma": 0.995},
     }
 
