@@ -246,3 +246,16 @@ def test_the_best_logged_episodes_seed_the_replay_and_the_worse_makes_way_first(
 def test_seeding_several_lanes_keeps_whole_episodes():
     sampler = windows(Replay(capacity=14, envs=2, logged_share=0), data=logs(range(1, 9)), seed_replay=True)
     assert set(sampler.sample().observation.flatten().tolist()) == {100 * r + t for r in (5, 6, 7, 8) for t in (0, 1)}
+
+
+def test_only_the_best_episodes_are_drawn_by_their_whole_return():
+    sampler = windows(Replay(capacity=20), best_fraction=0.5)
+
+    def play(start, rewards):
+        for time, reward in enumerate(rewards):
+            add(sampler, [start + time], [reward], ["truncated" if time == len(rewards) - 1 else ""])
+        return set(sampler.sample().observation.flatten().tolist())
+
+    assert play(10, [0, 3]) == {10, 11}
+    assert play(20, [9, -5]) == {20, 21}
+    assert play(30, [5, 0, 0, 0]) == {30, 31, 32, 33}

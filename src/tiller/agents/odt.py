@@ -10,6 +10,7 @@ from tiller import nn, ops, optim
 from tiller.agents._sequences import SequenceSettings, build_policy
 from tiller.core import (
     Positive,
+    PositiveShare,
     Presets,
     Replay,
     Setup,
@@ -34,6 +35,8 @@ class ODTConfig(SequenceSettings):
     """Adam's rate for the temperature."""
     target_entropy: float | None = None
     """In nats. By default minus the size of a continuous action, and a fifth of the discrete choices."""
+    best_fraction: PositiveShare = 1.0
+    """Learn only from this share of the episodes, those with the highest returns, in the logs and in the replay."""
     replay: Replay = field(
         default_factory=lambda: Replay(
             capacity=50_000, warmup_steps=0, update_every=1000, updates_per_step=0.3, logged_share=0
@@ -49,8 +52,11 @@ class ODTConfig(SequenceSettings):
             "context": 3,
             "batch_size": 128,
             "dropout": 0.0,
+            "best_fraction": 0.5,
+            "timesteps": 1,
+            "target_mode": "constant",
             "replay": {
-                "capacity": 20_000,
+                "capacity": 50_000,
                 "envs": 10,
                 "warmup_steps": 0,
                 "update_every": 2000,
@@ -95,6 +101,7 @@ class ODT:
         self.sampling = WindowSampling(
             batch_size=config.batch_size,
             length=config.context,
+            best_fraction=config.best_fraction,
             reward_scaler=self.policy.scale_reward,
             replay=config.replay,
             seed_replay=True,

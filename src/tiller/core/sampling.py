@@ -56,7 +56,7 @@ class WindowSampling:
     batch_size: int
     length: int
     best_fraction: float = 1.0
-    """Draw only from this share of the logged episodes, those with the highest returns."""
+    """Draw only from this share of the episodes, those with the highest returns. In a replay it is a share of steps."""
     reward_scaler: Callable[[Tensor], Tensor] | None = None
     """Applied to each reward before any are summed."""
     replay: Replay | None = None

@@ -60,6 +60,9 @@ class ReplaySampler:
         self._gamma = getattr(request, "gamma", 1.0)
         self._keeps_returns = getattr(request, "with_return_to_go", self._windows)
         self._returns = np.full(self.ring.rows, -np.inf, np.float32)
+        self._best_fraction = getattr(request, "best_fraction", 1.0)
+        self._episode_returns = np.zeros_like(self._returns)
+        self._best_rows: Array | None = None
         self._priorities = (
             SumTree(self.ring.rows) if replay.priority and isinstance(request, TransitionSampling) else None
         )
@@ -81,7 +84,7 @@ class ReplaySampler:
 
     def add(self, experience: Experience) -> None:
         """Store one step of each environment."""
-        ring, rows = self.ring, self.ring.add(experience)
+        ring, rows, self._best_rows = self.ring, self.ring.add(experience), None
         if self._priorities is not None:
             self._priorities[ring.shift(rows, 1)] = 0
             self._priorities[rows] = self._top_priority
@@ -160,7 +163,8 @@ class ReplaySampler:
         self._mark_saved()
 
     def _columns(self, with_masks: bool = False) -> dict[str, Array]:
-        return self.ring.columns(with_masks) | ({"returns": self._returns} if self._keeps_returns else {})
+        returns = {"returns": self._returns, "episode_returns": self._episode_returns}
+        return self.ring.columns(with_masks) | (returns if self._keeps_returns else {})
 
     def _reached_rows(self) -> Array:
         return self.ring.rows_at(np.arange(len(self.ring.heads))[:, None], np.arange(self.ring.reached)).ravel()
@@ -174,6 +178,7 @@ class ReplaySampler:
         self._returns[episode] = to_numpy(
             ops.returns_to_go(rewards, torch.zeros_like(rewards).bool(), gamma=self._gamma)
         )
+        self._episode_returns[episode], self._best_rows = float(rewards.sum()), None
 
     def _usable(self, rows: Array) -> Array:
         return self.ring.is_step[rows] & (np.isfinite(self._returns[rows]) if self._windows else True)
@@ -181,6 +186,8 @@ class ReplaySampler:
     def _draw(self) -> Array:
         if self._priorities is not None:
             return self._priorities.draw(self._size, self._random)
+        if self._best_fraction < 1:
+            return self._random.choice(self._rows_of_best_episodes(), self._size)
         ring, rows = self.ring, np.zeros(0, np.int64)
         for _ in range(_BLIND_DRAWS):
             lanes, places = np.divmod(
@@ -192,6 +199,13 @@ class ReplaySampler:
                 return rows[: self._size]
         # Usable rows are rare, as when one short episode has finished beside long ones that have not.
         return self._random.choice(np.flatnonzero(self._usable(np.arange(ring.rows))), self._size)
+
+    def _rows_of_best_episodes(self) -> Array:
+        if self._best_rows is None:
+            rows = np.flatnonzero(self._usable(np.arange(self.ring.rows)))
+            returns = self._episode_returns[rows]
+            self._best_rows = rows[returns >= np.quantile(returns, 1 - self._best_fraction)]
+        return self._best_rows
 
     def _transitions(self, rows: Array) -> Transitions:
         ring, request = self.ring, self._request
