@@ -110,3 +110,14 @@ def test_size_presets_are_about_as_large_as_their_names(millions):
         agent = DreamerConfig(**DreamerConfig.presets[f"{millions}m"]).build(Setup(specs=specs))
     count = sum(weight.numel() for module in (agent.policy, agent.critic) for weight in module.parameters())
     assert 0.6 < count / 1e6 / millions < 1.4
+
+
+@pytest.mark.parametrize("blocks", [1, 4])
+def test_an_untrained_model_keeps_what_it_holds_for_ten_steps(blocks):
+    torch.manual_seed(0)
+    rssm = nn.RSSM(1, 1, recurrent=64, width=64, latents=2, classes=4, blocks=blocks)
+    states = torch.zeros(2, rssm.size)
+    states[1, :64] = 0.1
+    for _ in range(10):
+        states = torch.cat([rssm.advance(states, torch.zeros(2, 1)), states[:, 64:]], 1)
+    assert (states[1] - states[0])[:64].mean() > 0.03  # Gates alone would leave 0.1 * 0.73 ** 10 = 0.004.

@@ -40,6 +40,7 @@ def _paper(recurrent: int, width: int, classes: int) -> dict[str, Any]:
         "behaviour_rate": 4e-5,
         "gamma": 1 - 1 / 333,
         "reading_weight": 1.0,
+        "reward_weight": 1.0,
         "replay": {"envs": 16, "updates_per_step": 0.5, "capacity": 5_000_000, "warmup_steps": 1024},
     }
 
@@ -69,6 +70,8 @@ class DreamerConfig:
     """The bonus for the actor's entropy, against returns that range over 1."""
     reading_weight: Positive = 5.0
     """The weight of the error in observations other than images."""
+    reward_weight: Positive = 10.0
+    """The weight of the error in rewards. A high one makes the model remember what only a reward depends on."""
     dynamics_weight: NonNegative = 1.0
     """The weight of the divergence that trains the prior."""
     representation_weight: NonNegative = 0.1
@@ -144,6 +147,7 @@ class Dreamer:
         states, losses = self.model.losses(batch, config.free_nats)
         weights = {
             "reading": config.reading_weight,
+            "reward": config.reward_weight,
             "dynamics": config.dynamics_weight,
             "representation": config.representation_weight,
         }

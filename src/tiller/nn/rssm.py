@@ -41,6 +41,8 @@ class RSSM(nn.Module):
             weights.uniform_(-(active**-0.5), active**-0.5)
         block = recurrent // blocks
         self.gates = Linear(width + block, 3 * block, members=blocks if blocks > 1 else None, hidden=True)
+        # A unit's candidate starts as its own value. Otherwise a cue fades to nothing before any loss can ask for it.
+        self.gates.weight.detach()[..., block : 2 * block, width:].diagonal(dim1=-2, dim2=-1).add_(2)
         self.prior = normed_mlp(recurrent, latents * classes, (width,))
         self.posterior = normed_mlp(recurrent + embedding, latents * classes, (width,))
 

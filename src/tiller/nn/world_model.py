@@ -24,9 +24,9 @@ class WorldModelShape:
     """The size of the recurrent state."""
     blocks: Count = 1
     """The recurrent weights are block-diagonal, in this many blocks."""
-    latents: Count = 16
+    latents: Count = 8
     """Categorical variables in a state."""
-    classes: Count = 8
+    classes: Count = 16
     """The values that each can take."""
     width: Count = 128
     """The width of every hidden layer."""
