@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from tiller import ops
 from tiller.core.errors import TillerError
 from tiller.nn.distributions import TanhDelta, TanhNormal, TwoHot
+from tiller.nn.policies import legal_categorical
 
 
 @pytest.fixture(autouse=True)
@@ -124,3 +125,16 @@ def test_compiles_without_graph_breaks_or_host_reads():
 def test_bad_arguments_are_refused(call, cause):
     with pytest.raises(TillerError, match=cause):
         call(torch.ones(3, 2))
+
+
+def test_a_legal_categorical_agrees_with_torchs_own():
+    torch.manual_seed(0)
+    logits, mask = torch.tensor([[0.0, 1.0, 2.0], [3.0, 0.0, 0.0]]), torch.tensor([[1, 1, 0], [1, 1, 1]]).bool()
+    ours = legal_categorical(logits, mask)
+    theirs = torch.distributions.Categorical(logits=logits.masked_fill(~mask, -torch.inf))
+    drawn = ours.sample((5000,))
+    torch.testing.assert_close(torch.nn.functional.one_hot(drawn).float().mean(0), theirs.probs, atol=0.02, rtol=0)
+    for value in (drawn[0], drawn[:4]):
+        torch.testing.assert_close(ours.log_prob(value), theirs.log_prob(value))
+    torch.testing.assert_close(ours.expand((4, 2)).entropy(), theirs.expand((4, 2)).entropy())
+    torch.testing.assert_close(torch.distributions.kl_divergence(ours, theirs), torch.zeros(2))

@@ -5,14 +5,14 @@ from tiller import nn
 from tiller.core import TillerError
 from tiller.nn import kernels
 
-FP32 = [kernels.Kernel(), kernels.Aten(), kernels.OneDnn(), kernels.OpenBlas()]
+FP32 = [kernels.Kernel(), kernels.Aten(), kernels.OneDnn()]
 
 
 def reference(net, x):
     """The network written out in float64, for plain autograd."""
     x = x.double()
     for i, layer in enumerate(net.layers):
-        x = (x.relu() if i else x) @ layer.weight.double().mT + layer.bias.double().unsqueeze(-2)
+        x = (net.activation(x) if i else x) @ layer.weight.double().mT + layer.bias.double().unsqueeze(-2)
     return x
 
 
@@ -31,17 +31,22 @@ def on(kernel, net):
 @pytest.mark.parametrize("kernel", FP32, ids=str)
 @pytest.mark.parametrize("members", [None, 3])
 @pytest.mark.parametrize(("inputs", "outputs", "rows"), [(17, 6, 96), (1, 1, 70), (64, 64, 1)])
-def test_outputs_and_gradients_match_plain_autograd(kernel, members, inputs, outputs, rows):
+@pytest.mark.parametrize("activation", [torch.relu, torch.tanh])
+def test_outputs_and_gradients_match_plain_autograd(kernel, members, inputs, outputs, rows, activation):
     torch.manual_seed(0)
-    net = on(kernel, nn.MLP(inputs, outputs, (64, 80), members=members))
+    net = on(kernel, nn.MLP(inputs, outputs, (64, 80), members=members, activation=activation))
     x = torch.randn(rows, inputs, requires_grad=True)
     fast, plain = net(x), reference(net, x)
     assert "FastStack" in fast.grad_fn.name()
     torch.testing.assert_close(fast, plain.float())
+    with torch.no_grad():
+        assert torch.equal(net(x), fast)
     torch.testing.assert_close(gradients(fast, net, x), gradients(plain, net, x), atol=1e-4, rtol=1e-4)
 
 
-@pytest.mark.parametrize("kernel", [kernels.Aten(torch.bfloat16), kernels.OneDnn(torch.bfloat16)], ids=str)
+@pytest.mark.parametrize(
+    "kernel", [kind(torch.bfloat16) for kind in (kernels.Aten, kernels.OneDnn, kernels.Rounded)], ids=str
+)
 def test_bf16_is_close_and_keeps_float32_weights_outputs_and_gradients(kernel):
     torch.manual_seed(0)
     net, x = on(kernel, nn.MLP(17, 6, (64, 64))), torch.randn(128, 17, requires_grad=True)
@@ -84,7 +89,7 @@ def test_frozen_weights_get_no_gradient_and_the_input_still_does():
 
 
 def test_a_weight_changed_before_the_backward_pass_is_an_error():
-    net = on(kernels.OpenBlas(), nn.MLP(3, 2, (8,)))
+    net = on(kernels.Aten(), nn.MLP(3, 2, (8,)))
     loss = net(torch.randn(5, 3)).sum()
     with torch.no_grad():
         net.layers[1].weight.add_(1)
@@ -95,9 +100,9 @@ def test_a_weight_changed_before_the_backward_pass_is_an_error():
 @pytest.mark.parametrize(
     ("name", "capability", "bf16", "precision", "expected"),
     [
-        ("AMD EPYC", "AVX2", False, "auto", "openblas-fp32"),
-        ("AMD EPYC", "AVX2", True, "auto", "openblas-fp32"),
-        ("AMD EPYC", "AVX2", False, "bf16", "aten-bf16"),
+        ("AMD EPYC", "AVX2", False, "auto", "aten-fp32"),
+        ("AMD EPYC", "AVX2", True, "auto", "aten-fp32"),
+        ("AMD EPYC", "AVX2", False, "bf16", "rounded-bf16"),
         ("AMD EPYC", "AVX512", True, "auto", "onednn-bf16"),
         ("AMD EPYC", "AVX512", True, "fp32", "onednn-fp32"),
         ("Intel Xeon", "AVX512", False, "auto", "aten-fp32"),

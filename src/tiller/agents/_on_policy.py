@@ -49,7 +49,7 @@ class Samples:
     state: Tree
 
     def take(self, rows: Tensor) -> "Samples":
-        return map_tree(lambda column: column[rows], self)
+        return map_tree(lambda column: column.index_select(0, rows), self)
 
 
 class ActorCritic(torch.nn.Module):

@@ -5,12 +5,35 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
-from torch.distributions import Distribution
+from torch.distributions import Categorical, Distribution
 from torch.nn import functional
 
 from tiller import ops
 from tiller.core.errors import TillerError
 from tiller.ops.two_hot import two_hot_neighbours
+
+
+class LeanCategorical(Categorical):
+    """Torch's `Categorical` from log-probabilities, without its second normalising or checks that read the device."""
+
+    def __init__(self, log_probs: Tensor) -> None:
+        self.logits = self._param = log_probs
+        self._num_events = log_probs.shape[-1]
+        Distribution.__init__(self, log_probs.shape[:-1], validate_args=False)
+
+    def expand(self, batch_shape: Sequence[int], _instance: object = None) -> "LeanCategorical":
+        return LeanCategorical(self.logits.expand(*batch_shape, -1))
+
+    def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
+        logits = (
+            self.logits.detach().expand(*sample_shape, *self.logits.shape) if sample_shape else self.logits.detach()
+        )
+        return (logits + ops.gumbel_noise(logits)).argmax(-1)
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        if value.shape != self.batch_shape:
+            return super().log_prob(value)
+        return self.logits.gather(-1, value.long().unsqueeze(-1)).squeeze(-1)
 
 
 class TwoHot(Distribution):
@@ -63,8 +86,16 @@ class _Squashed(Distribution):
         if not isinstance(low, Tensor) and not isinstance(high, Tensor) and not -math.inf < low < high < math.inf:
             raise TillerError(f"The bounds must be finite with low < high, got {low} and {high}.")
         self.loc, self.low, self.high = loc, _per_action("low", low, loc), _per_action("high", high, loc)
-        self._centre, self._radius = (self.high + self.low) / 2, (self.high - self.low) / 2
+        self._unit = not isinstance(low, Tensor) and not isinstance(high, Tensor) and (low, high) == (-1, 1)
         super().__init__(loc.shape[:-1], loc.shape[-1:], validate_args=False)
+
+    @property
+    def _centre(self) -> Tensor:
+        return (self.high + self.low) / 2
+
+    @property
+    def _radius(self) -> Tensor:
+        return (self.high - self.low) / 2
 
     @property
     def mode(self) -> Tensor:
@@ -74,6 +105,8 @@ class _Squashed(Distribution):
     def squash(self, pre_tanh: Tensor) -> Tensor:
         """(low + high) / 2 + (high - low) / 2 tanh(pre_tanh), never past the bounds, even by rounding."""
         _check_value(pre_tanh, self.loc.shape)
+        if self._unit:
+            return pre_tanh.tanh()
         return torch.addcmul(self._centre, self._radius, pre_tanh.tanh()).clamp(self.low, self.high)
 
     def __repr__(self) -> str:
@@ -131,9 +164,13 @@ class TanhNormal(_Squashed):
     def log_prob_pre_tanh(self, pre_tanh: Tensor) -> Tensor:
         """The exact log-density of `squash(u)`: ln N(u) - ln(1 - tanh(u)^2) - ln((high - low) / 2)."""
         _check_value(pre_tanh, self.loc.shape)
-        exponent = -0.5 * ((pre_tanh - self.loc) / self.scale).square()
-        log_slope = 2 * (math.log(2) - pre_tanh + functional.logsigmoid(2 * pre_tanh))
-        return (exponent - log_slope - (math.sqrt(2 * math.pi) * self.scale * self._radius).log()).sum(-1)
+        z, log_scale = (
+            (pre_tanh - self.loc) / self.scale,
+            (self.scale if self._unit else self.scale * self._radius).log(),
+        )
+        # ln(1 - tanh(u)^2) = ln 4 + 2 (ln sigmoid(2u) - u).
+        varying = log_scale.addcmul(z, z, value=0.5).add(functional.logsigmoid(pre_tanh + pre_tanh) - pre_tanh, alpha=2)
+        return -z.shape[-1] * math.log(4 * math.sqrt(2 * math.pi)) - varying.sum(-1)
 
 
 class TanhDelta(_Squashed):

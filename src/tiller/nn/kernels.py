@@ -4,14 +4,14 @@ import functools
 from dataclasses import dataclass
 from typing import ClassVar, Literal, TypeAlias
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from tiller.core.config import require_known
 
 Precision: TypeAlias = Literal["auto", "fp32", "bf16"]
-_quiet_matmul = np.errstate(all="ignore")(np.matmul)  # As silent as torch: the loop reports what is not finite.
+Activation: TypeAlias = Literal["none", "relu", "tanh"]
+_ONE = torch.ones((), device="cpu")
 
 
 @dataclass(frozen=True)
@@ -28,25 +28,45 @@ class Kernel:
     def matmul(self, left: Tensor, right: Tensor) -> Tensor:
         return left @ right
 
-    def linear(self, x: Tensor, weight: Tensor, bias: Tensor, relu: bool) -> Tensor:
-        y = self.matmul(x, weight.mT).add_(bias.unsqueeze(-2))
-        return y.relu_() if relu else y
+    def linear(self, x: Tensor, weight: Tensor, bias: Tensor, activation: Activation) -> Tensor:
+        y = self.matmul(x, weight.mT).add_(bias if bias.dim() == 1 else bias.unsqueeze(-2))
+        return y if activation == "none" else y.relu_() if activation == "relu" else self.tanh_(y)
 
-    def relu_backward_(self, grad: Tensor, output: Tensor) -> Tensor:
-        return grad.mul_(output > 0)
+    def tanh_(self, x: Tensor) -> Tensor:
+        return x.tanh_()
+
+    def activation_backward_(self, grad: Tensor, output: Tensor, activation: Activation) -> Tensor:
+        return grad.mul_(output > 0 if activation == "relu" else 1 - output.square())
 
 
 class Aten(Kernel):
-    """Torch's own products, with the one-pass ReLU gradient that autograd uses inside."""
+    """Torch's own products, with the one-pass gradients that autograd uses inside."""
 
     name = "aten"
 
-    def relu_backward_(self, grad: Tensor, output: Tensor) -> Tensor:
+    def tanh_(self, x: Tensor) -> Tensor:
+        if x.dtype != torch.float32:
+            return x.tanh_()
+        y = x.add_(x).sigmoid_()  # Torch's tanh is MKL's, which on AMD processors takes twice as long as all this.
+        return y.add_(y).sub_(_ONE)
+
+    def activation_backward_(self, grad: Tensor, output: Tensor, activation: Activation) -> Tensor:
+        if activation == "tanh":
+            return torch.ops.aten.tanh_backward.grad_input(grad, output, grad_input=grad)
         return torch.ops.aten.threshold_backward.grad_input(grad, output, 0, grad_input=grad)
 
 
+class Rounded(Aten):
+    """bf16 on a processor that lacks it. Its sums are in float32 anyway, and torch's own is up to 40 times slower."""
+
+    name = "rounded"
+
+    def matmul(self, left: Tensor, right: Tensor) -> Tensor:
+        return (left.float() @ right.float()).to(left.dtype)
+
+
 class OneDnn(Aten):
-    """oneDNN, which uses AVX-512 on AMD processors where MKL does not, and fuses the bias and the ReLU."""
+    """oneDNN, which uses AVX-512 on AMD processors where MKL does not, and fuses the bias and the activation."""
 
     name = "onednn"
 
@@ -55,12 +75,10 @@ class OneDnn(Aten):
             return left @ right
         return self._fused(left, right.mT, None, "none")
 
-    def linear(self, x: Tensor, weight: Tensor, bias: Tensor, relu: bool) -> Tensor:
-        if _is_wide(x, weight):
-            return self._fused(x, weight, bias, "relu" if relu else "none")
-        return super().linear(x, weight, bias, relu)
+    def linear(self, x: Tensor, weight: Tensor, bias: Tensor, activation: Activation) -> Tensor:
+        return (self._fused if _is_wide(x, weight) else super().linear)(x, weight, bias, activation)
 
-    def _fused(self, x: Tensor, weight: Tensor, bias: Tensor | None, activation: str) -> Tensor:
+    def _fused(self, x: Tensor, weight: Tensor, bias: Tensor | None, activation: Activation) -> Tensor:
         if weight.dim() == 2:
             # Given a slice with gaps between its rows, oneDNN takes a reference kernel, hundreds of times slower.
             weight = weight if weight.mT.is_contiguous() else weight.contiguous()
@@ -71,21 +89,8 @@ class OneDnn(Aten):
         )
 
 
-class OpenBlas(Aten):
-    """NumPy's BLAS, which beats both MKL and oneDNN on AMD processors without AVX-512."""
-
-    name = "openblas"
-
-    def matmul(self, left: Tensor, right: Tensor) -> Tensor:
-        if left.shape[-1] == 1:  # NumPy does not hand outer products to BLAS.
-            return left * right
-        product = left.new_empty((*left.shape[:-1], right.shape[-1]))  # Aligned, since MKL's rounding depends on that.
-        _quiet_matmul(left.numpy(), right.numpy(), out=product.numpy())
-        return product
-
-
 def choose_kernel(precision: Precision = "auto", device: torch.device | str = "cpu") -> Kernel:
-    """The fastest kernel for this hardware and torch's current number of threads.
+    """The fastest kernel for this hardware.
 
     The choice follows from the processor's features, never from a timing, so one machine always gives one result.
     """
@@ -98,13 +103,11 @@ def choose_kernel(precision: Precision = "auto", device: torch.device | str = "c
     amd = "AMD" in features.get("cpu_name", "")
     native_bf16 = avx512 and features.get("avx512_bf16", False)
     dtype = torch.bfloat16 if precision == "bf16" or (precision == "auto" and native_bf16) else torch.float32
-    candidates: list[Kernel] = []
-    if avx512 and (amd or dtype == torch.bfloat16):
-        candidates.append(OneDnn(dtype))
-    # With more threads, NumPy's pool and torch's would spin against each other.
-    if amd and dtype == torch.float32 and torch.get_num_threads() == 1:
-        candidates.append(OpenBlas())
-    return next(filter(works, [*candidates, Aten(dtype)]), Kernel(dtype))
+    if dtype == torch.bfloat16:
+        best: Kernel = OneDnn(dtype) if native_bf16 else Rounded(dtype)
+    else:
+        best = OneDnn() if avx512 and amd else Aten()
+    return next(filter(works, [best, Aten(dtype)]), Kernel(dtype))
 
 
 @functools.cache
@@ -113,8 +116,10 @@ def works(kernel: Kernel) -> bool:
     x, weight = torch.randn(2, 64, 64, generator=torch.Generator().manual_seed(0)).to(kernel.dtype)
 
     def results(k: Kernel) -> Tensor:
-        y = k.linear(x, weight, x[0], relu=True)
-        return torch.stack([y, k.matmul(x.mT, weight), k.relu_backward_(x.clone(), weight.relu())])
+        activations: tuple[Activation, ...] = ("relu", "tanh")
+        outputs = [k.linear(x, weight, x[0], each) for each in activations]
+        gradients = [k.activation_backward_(x.clone(), weight.relu().tanh(), each) for each in activations]
+        return torch.stack([k.matmul(x.mT, weight), *outputs, *gradients])
 
     try:
         tolerance = 200 * torch.finfo(kernel.dtype).eps if kernel.dtype == torch.float32 else 0.25

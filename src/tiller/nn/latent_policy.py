@@ -72,5 +72,5 @@ class LatentPolicy(nn.Module):
 def draw(choice: Distribution) -> Tensor:
     """A sample, without the checks of torch's own, which read the device."""
     if isinstance(choice, Categorical):
-        return (choice.logits + ops.gumbel_noise(choice.logits)).argmax(-1)
+        return choice.sample()
     return choice.mean + choice.stddev * torch.randn_like(choice.mean)

@@ -1,5 +1,6 @@
 """Linear layers, and the fast path that runs a stack of them as one autograd node."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any, TypeAlias
@@ -7,7 +8,7 @@ from typing import Any, TypeAlias
 import torch
 from torch import Tensor, nn
 
-from tiller.nn.kernels import Kernel
+from tiller.nn.kernels import Activation, Kernel
 
 Subset: TypeAlias = Tensor | slice | None
 """Which members of an ensemble to compute: their indices, a slice, or None for all."""
@@ -30,7 +31,7 @@ class Linear(nn.Module):
         self.kernel: Kernel | None = None
 
     def forward(self, x: Tensor, subset: Subset = None) -> Tensor:
-        return relu_stack(x, [self], subset)
+        return stack(x, [self], subset=subset)
 
     @property
     def fast_dtype(self) -> torch.dtype:
@@ -49,19 +50,21 @@ def use_kernel(module: nn.Module, kernel: Kernel | None) -> None:
             layer.kernel = kernel
 
 
-def relu_stack(x: Tensor, layers: Sequence[Linear], subset: Subset = None) -> Tensor:
-    """Apply `layers` in turn, with a ReLU between each two."""
+def stack(x: Tensor, layers: Sequence[Linear], activation: Activation = "relu", subset: Subset = None) -> Tensor:
+    """Apply `layers` in turn, with `activation` between each two."""
     first = layers[0]
     parameters: list[Tensor] = [parameter for layer in layers for parameter in (layer.weight, layer.bias)]
     if subset is not None:
         parameters = [parameter[subset] for parameter in parameters]
-    flat = x.dim() == parameters[0].dim()
+    kernel, rank = first.kernel if first.training and not torch.compiler.is_compiling() else None, parameters[0].dim()
+    flat = x.dim() == rank or (rank == 2 and not kernel)
     rows = x if flat else x.reshape(*parameters[1].shape[:-1], -1, x.shape[-1])
-    if first.kernel and first.training and not torch.compiler.is_compiling() and _suits_fast_path(rows, layers):
-        dtypes = [first.kernel.dtype if layer.may_use_bf16 else torch.float32 for layer in layers]
-        y = _FastStack.apply(first.kernel, dtypes, rows, *parameters)
+    if kernel and _suits_fast_path(rows, layers):
+        dtypes = [kernel.dtype if layer.may_use_bf16 else torch.float32 for layer in layers]
+        run = _FastStack.apply if torch.is_grad_enabled() else functools.partial(_FastStack.forward, None)
+        y = run(kernel, dtypes, activation, rows, *parameters)
     else:
-        y = _plain_stack(rows, parameters)
+        y = _plain_stack(rows, parameters, activation)
     return y if flat else y.view(*x.shape[:-1], y.shape[-1])
 
 
@@ -72,10 +75,11 @@ def _suits_fast_path(rows: Tensor, layers: Sequence[Linear]) -> bool:
     return len(layers) > 1 or rows.shape[-2] >= _FEW_ROWS
 
 
-def _plain_stack(x: Tensor, parameters: Sequence[Tensor]) -> Tensor:
+def _plain_stack(x: Tensor, parameters: Sequence[Tensor], activation: Activation) -> Tensor:
     for at in range(0, len(parameters), 2):
         weight, bias = parameters[at : at + 2]
-        x = x.relu() if at else x
+        if at:
+            x = x.relu() if activation == "relu" else x.tanh()
         x = nn.functional.linear(x, weight, bias) if weight.dim() == 2 else bias[:, None].baddbmm(x, weight.mT)
     return x
 
@@ -86,25 +90,28 @@ def _cast(x: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
 
 class _FastStack(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, kernel: Kernel, dtypes: list[torch.dtype], x: Tensor, *parameters: Tensor) -> Tensor:
+    def forward(
+        ctx: Any, kernel: Kernel, dtypes: list[torch.dtype], activation: Activation, x: Tensor, *parameters: Tensor
+    ) -> Tensor:
         y, operands = x, []
         for i, dtype in enumerate(dtypes):
             y, weight, bias = _cast(y, dtype), _cast(parameters[2 * i], dtype), _cast(parameters[2 * i + 1], dtype)
             operands += [y, weight]
-            y = kernel.linear(y, weight, bias, relu=i < len(dtypes) - 1)
-        ctx.kernel = kernel
-        ctx.save_for_backward(*operands, x, *parameters)
+            y = kernel.linear(y, weight, bias, activation if i < len(dtypes) - 1 else "none")
+        if ctx is not None:
+            ctx.kernel, ctx.activation = kernel, activation
+            ctx.save_for_backward(*operands, x, *parameters)
         return _cast(y, x.dtype)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        kernel, needed, saved = ctx.kernel, ctx.needs_input_grad[2:], ctx.saved_tensors
+        kernel, needed, saved = ctx.kernel, ctx.needs_input_grad[3:], ctx.saved_tensors
         operands, inputs = saved[: -len(needed)], saved[-len(needed) :]
         if torch.is_grad_enabled():  # A second derivative is coming, and that needs autograd's own graph.
             wanted = [tensor for tensor, need in zip(inputs, needed, strict=True) if need]
-            y = _plain_stack(_cast(inputs[0]), inputs[1:])
+            y = _plain_stack(_cast(inputs[0]), inputs[1:], ctx.activation)
             found = iter(torch.autograd.grad(y, wanted, _cast(grad), create_graph=True))
-            return None, None, *(next(found) if need else None for need in needed)
+            return None, None, None, *(next(found) if need else None for need in needed)
         grads: list[Tensor | None] = [None] * len(needed)
         grad = grad.contiguous()
         for at in reversed(range(0, len(operands), 2)):
@@ -117,7 +124,7 @@ class _FastStack(torch.autograd.Function):
             if needed[at + 2]:
                 grads[at + 2] = _cast(grad.sum(-2))
             if at:
-                grad = kernel.relu_backward_(kernel.matmul(grad, weight), x)
+                grad = kernel.activation_backward_(kernel.matmul(grad, weight), x, ctx.activation)
             elif needed[0]:
                 grads[0] = _cast(kernel.matmul(grad, weight), inputs[0].dtype)
-        return None, None, *grads
+        return None, None, None, *grads

@@ -14,7 +14,7 @@ from tiller.core.errors import TillerError
 from tiller.core.protocols import Setup
 from tiller.core.specs import Box, MultiDiscrete, Spec, flat_size
 from tiller.core.trees import Tree
-from tiller.nn.distributions import TanhNormal
+from tiller.nn.distributions import LeanCategorical, TanhNormal
 from tiller.nn.encoders import Encoder
 from tiller.nn.mlp import MLP
 from tiller.nn.scalers import ActionScaler, ObservationScaler
@@ -26,7 +26,7 @@ def legal_categorical(logits: Tensor, action_mask: Tensor | None = None) -> Cate
     if action_mask is not None:
         # The entropy's gradient multiplies these by its weight, and the lowest finite number would overflow to NaN.
         log_probs = log_probs.clamp(min=-math.sqrt(torch.finfo(log_probs.dtype).max))
-    return Categorical(logits=log_probs, validate_args=False)
+    return LeanCategorical(log_probs)
 
 
 def discrete_choice(logits: Tensor, spec: Spec, action_mask: Tensor | None) -> Distribution:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from tiller.core.errors import TillerError
-from tiller.nn.linear import Linear, relu_stack
+from tiller.nn.linear import Linear, stack
 
 
 class CausalTransformer(nn.Module):
@@ -60,7 +60,7 @@ class _Block(nn.Module):
         weights = future.add(query @ key.mT, alpha=query.shape[-1] ** -0.5).softmax(-1)
         attended = (self.dropout(weights).to(value.dtype) @ value).transpose(-2, -3).flatten(-2)
         x = self.dropout(self.mix(attended).to(x.dtype), onto=x)
-        return self.dropout(relu_stack(self.feed_norm(x), [self.widen, self.narrow]), onto=x)
+        return self.dropout(stack(self.feed_norm(x), [self.widen, self.narrow]), onto=x)
 
 
 class _Dropout(nn.Dropout):

@@ -3,7 +3,6 @@
 import contextlib
 from collections.abc import Iterator
 
-import threadpoolctl
 import torch
 
 from tiller.core import Box, RolloutSampling, Sampling, Specs, TillerError, spec_leaves
@@ -39,11 +38,10 @@ def default_threads(sampling: Sampling, specs: Specs) -> int:
 
 @contextlib.contextmanager
 def use_threads(threads: int) -> Iterator[None]:
-    """Hold both torch and NumPy's BLAS to this many threads."""
+    """Hold torch to this many threads."""
     before = torch.get_num_threads()
     torch.set_num_threads(threads)
     try:
-        with threadpoolctl.threadpool_limits(threads, user_api="blas"):
-            yield
+        yield
     finally:
         torch.set_num_threads(before)

@@ -143,7 +143,7 @@ class OnPolicy(_Online):
             columns = [getattr(step, name) for step in steps]
             if isinstance(columns[-1], np.ndarray):  # Before an environment's first mask, everything was legal.
                 columns = [np.ones_like(columns[-1]) if column is None else column for column in columns]
-            return map_tree(lambda *parts: torch.stack(list(map(torch.as_tensor, parts)), 1), *columns)
+            return map_tree(_along_time, *columns)
 
         same_names = ("observation", "action", "next_observation", "terminated", "truncated", "extras", "action_mask")
         fields = {name: stacked(name) for name in same_names}
@@ -159,6 +159,10 @@ class OnPolicy(_Online):
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.done = state["done"]
         self.collector.load_state_dict(state["collector"], self._own_steps_left)
+
+
+def _along_time(*parts: Any) -> torch.Tensor:
+    return torch.stack(parts, 1) if isinstance(parts[0], torch.Tensor) else torch.from_numpy(np.stack(parts, 1))
 
 
 def _set_training(policy: Policy, training: bool) -> None:
