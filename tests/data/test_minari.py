@@ -192,5 +192,5 @@ def test_a_download_that_cannot_happen_says_why(write, monkeypatch, tmp_path):
     with pytest.raises(TillerError, match=r"There is no file at \S+-v0.$"):
         load_dataset(tmp_path / "mistyped-v0")
     monkeypatch.setitem(sys.modules, "minari", None)
-    with pytest.raises(TillerError, match=r"pip install 'tiller-rl\[minari\]'"):
+    with pytest.raises(TillerError, match=r"pip install '\.\[minari\]'"):
         load_dataset("D4RL/door/human-v2")

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from tiller.core import Box, Discrete, Experience, Specs, TillerError
-from tiller.data import Ring
+from tiller.data.ring import Ring
 
 SPECS = Specs(observation=Box(()), action=Discrete(2))
 

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from tiller.core import Box, Discrete, Experience, SequenceSampling, Specs
-from tiller.data import Ring, from_steps, make_sampler
+from tiller.data import from_steps, make_sampler
+from tiller.data.ring import Ring
 from tiller.data.sequences import draw_sequences
 
 

@@ -177,3 +177,33 @@ def test_the_command_prints_json_and_writes_into_each_report(tmp_path, capsys):
     assert "cannot tell" in capsys.readouterr().out
     for run in (bc, dt):
         assert (run.path / "report.html").read_text().count("<td>3.75 to 3.75</td><td>cannot tell</td>") == 1
+
+
+def test_a_set_point_for_each_episode_is_held_fixed_and_not_taken_for_a_switch():
+    rng = np.random.default_rng(0)
+    goal, action = rng.uniform(1, 3, 40).repeat(10), rng.uniform(-1, 1, 400)
+    seen, last = np.stack([goal, rng.normal(size=400)], 1), np.arange(400) % 10 == 9
+    data = tiller.data.from_steps(seen, action[:, None], goal * action, np.zeros(400, bool), last)
+    shown = []
+    policy = Rule(
+        data.specs, lambda step, time: shown.append(step.observation[0, 0]) or torch.full((len(time), 1), 0.8), True
+    )
+    found = tiller.estimate(policy, data=data, gamma=1, updates=200, episodes=40)
+    assert found.value == pytest.approx(10 * 0.8 * goal.mean(), rel=0.1)
+    assert len({float(each) for each in shown[:10]}) == 1
+
+
+def test_logs_are_read_as_the_runs_read_them(tmp_path):
+    rows = "".join(f"{i // 4},{i * 0.37 % 1},{i * 0.61 % 1},1,-5\n" for i in range(24))
+    log, later = tmp_path / "log.csv", tmp_path / "later.csv"
+    for path in (log, later):
+        path.write_text(f"episode,obs,action,reward,energy\n{rows}")
+    config, quiet = tiller.agents.BCConfig(hidden=(4,)), {"updates": 1, "progress": False}
+    plain = tiller.train(config, data=log, out=tmp_path / "plain", **quiet)
+    energy = tiller.train(config, data=log, out=tmp_path / "energy", columns=tiller.Columns(reward="energy"), **quiet)
+    assert tiller.estimate(energy, data=later, gamma=1, **QUICK).behaviour_value == pytest.approx(-20)
+    halves = tiller.Columns(episode_length=2, observation="obs")
+    assert tiller.estimate(energy, data=log, gamma=1, columns=halves, **QUICK).behaviour_value == pytest.approx(-10)
+    with pytest.raises(tiller.TillerError, match=r"read their logs differently.*--columns\.reward"):
+        tiller.estimate(plain, energy, data=log, **QUICK)
+    assert tiller.train(config, init=energy, data=log, out=tmp_path / "on", **quiet).config["logged_return"] == -20

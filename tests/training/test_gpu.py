@@ -1,4 +1,3 @@
-import gymnasium as gym
 import numpy as np
 import pytest
 import torch
@@ -9,12 +8,6 @@ from tiller.training import planning
 from tiller.training.job import Job
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
-
-
-@pytest.fixture(scope="module")
-def log(tmp_path_factory):
-    short = lambda: gym.make("Pendulum-v1", max_episode_steps=5)  # noqa: E731
-    return tiller.collect("random", short, episodes=3, to=tmp_path_factory.mktemp("log"))
 
 
 def train(name, log, out, **options):

@@ -80,3 +80,14 @@ def test_init_keeps_the_earlier_runs_environment_options(tmp_path):
     options = {"agent": tiller.agents.PPOConfig(envs=1), "env": "CartPole-v1", "env_steps": 4, "eval_episodes": 0}
     first = tiller.train(**options, out=tmp_path / "a", env_options=tiller.EnvOptions(frame_skip=3))
     assert tiller.train(**options, out=tmp_path / "b", init=first).config["env_options"]["frame_skip"] == 3
+
+
+def test_readings_that_the_environment_could_never_give_are_named(tmp_path, caplog):
+    (log := tmp_path / "log.csv").write_text("obs_speed,obs_x,obs_y,action,reward\n7,1,0,0.5,1\n-3,0,1,-0.5,2\n")
+    given = {"data": log, "env": "Pendulum-v1", "updates": 1, "eval_episodes": 0, "progress": False}
+    tiller.train(tiller.agents.BCConfig(hidden=(4,)), out=tmp_path / "swapped", **given)
+    assert "declares at their places: obs_speed." in caplog.text
+    caplog.clear()
+    columns = tiller.Columns(observation=("obs_x", "obs_y", "obs_speed"))
+    tiller.train(tiller.agents.BCConfig(hidden=(4,)), out=tmp_path / "right", columns=columns, **given)
+    assert "declares at their places" not in caplog.text

@@ -2,7 +2,6 @@
 
 import dataclasses
 
-import gymnasium as gym
 import optree
 import pytest
 import torch
@@ -91,12 +90,6 @@ def replayed(monkeypatch):
         return made[0].recordings
 
     return both
-
-
-@pytest.fixture(scope="module")
-def log(tmp_path_factory):
-    short = lambda: gym.make("Pendulum-v1", max_episode_steps=5)  # noqa: E731
-    return tiller.collect("random", short, episodes=3, to=tmp_path_factory.mktemp("log"))
 
 
 @pytest.mark.parametrize("name", [name for name in CASES if name != "trpo"])

@@ -32,12 +32,6 @@ for path in sys.argv[1:]:
 SAC = agents.SACConfig(**TINY, replay=Replay(warmup_steps=0))
 
 
-@pytest.fixture(scope="module")
-def log(tmp_path_factory):
-    short = lambda: gym.make("Pendulum-v1", max_episode_steps=5)  # noqa: E731
-    return tiller.collect("random", short, episodes=3, to=tmp_path_factory.mktemp("log"))
-
-
 def test_every_agent_resumes_in_a_new_process_as_if_it_had_never_stopped(log, tmp_path):
     assert CASES.keys() == agents.CONFIGS.keys()
     pairs = []

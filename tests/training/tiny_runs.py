@@ -3,12 +3,14 @@
 import dataclasses
 import shutil
 
+import optree
 import torch
 from safetensors.torch import load_file
 
 import tiller
 from tiller import agents
-from tiller.core import Replay
+from tiller.core import Replay, Step, zeros
+from tiller.core.trees import map_tree
 from tiller.nn import WorldModelShape
 
 TINY = {"hidden": (8,), "batch_size": 4}
@@ -60,3 +62,18 @@ def assert_same_tensors(one, other, atol=0):
 
 def timeless(run):
     return [row | {"seconds": 0} for row in run.metrics]
+
+
+def first_actions(run):
+    """What a run's policy does when shown the same three observations, as one flat list."""
+    policy, actions = tiller.load_policy(run), []
+    state = policy.initial_state(1)
+    for level in (1, 2, 3):
+        seen = map_tree(
+            lambda leaf, level=level: leaf + (level / 7 if leaf.is_floating_point() else 1),
+            zeros(policy.specs.observation, 1),
+        )
+        decision = policy.act(Step(observation=seen, reward=-torch.ones(1)), state)
+        state = decision.state
+        actions += [value for leaf in optree.tree_leaves(decision.action) for value in leaf.flatten().tolist()]
+    return actions

@@ -4,15 +4,12 @@ import contextlib
 import dataclasses
 import json
 import os
-import pkgutil
 import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
 import tyro
-
-from tiller.core import TillerError
 
 T = TypeVar("T")
 
@@ -38,14 +35,6 @@ def leave_to_snapshot(run: Path, command: str, argv: list[str]) -> NoReturn:
 
     flags = [word for word in argv if word.replace("_", "-") != "--from-snapshot"]
     raise SystemExit(run_snapshot(run, [command, *flags]))
-
-
-def import_named(reference: str | None) -> Any:
-    """The object that "module:Name" refers to."""
-    try:
-        return reference and pkgutil.resolve_name(reference)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise TillerError(f"Cannot import '{reference}' as module:Name: {error}") from None
 
 
 def say_once(line: str) -> None:

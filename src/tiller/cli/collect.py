@@ -4,7 +4,9 @@ from pathlib import Path
 import tyro
 
 from tiller import evaluate
-from tiller.cli._shared import import_named, parse, print_result
+from tiller.cli._shared import parse, print_result
+from tiller.core.wording import counted
+from tiller.training.naming import import_named
 
 
 @dataclass(kw_only=True)
@@ -46,7 +48,7 @@ def main(argv: list[str]) -> None:
         ),
         given.json,
         lambda log: (
-            f"Wrote {log.episodes:,} episodes and {log.steps:,} steps to {log.path}."
+            f"Wrote {counted(log.episodes, 'episode')} and {counted(log.steps, 'step')} to {log.path}."
             f" Mean return {log.mean_return:,.6g}."
         ),
     )

@@ -4,6 +4,7 @@ from pathlib import Path
 import tyro
 
 from tiller.cli._shared import parse, print_result
+from tiller.core.wording import counted
 from tiller.data import Columns, Conversion, convert
 from tiller.data.converting import Format
 
@@ -31,5 +32,7 @@ def main(argv: list[str]) -> None:
 
 
 def _as_text(done: Conversion) -> str:
-    wrote = f"Wrote {done.episodes:,} episodes and {done.steps:,} steps to {done.path} ({done.format})."
+    wrote = (
+        f"Wrote {counted(done.episodes, 'episode')} and {counted(done.steps, 'step')} to {done.path} ({done.format})."
+    )
     return "\n".join([*(f"Warning: {warning}" for warning in done.warnings), wrote])

@@ -3,9 +3,10 @@ from pathlib import Path
 
 import tyro
 
-from tiller.cli._shared import import_named, parse, print_result
+from tiller.cli._shared import parse, print_result
 from tiller.data import Columns
 from tiller.estimating import Estimate, Interval, estimate
+from tiller.training.naming import import_named
 
 
 @dataclass
@@ -21,7 +22,7 @@ class Arguments:
     horizon: int | None = None
     """How many steps a value counts. By default as many as the logs follow."""
     episodes: int = 200
-    """How many episodes each of the five learned models plays."""
+    """How many episodes each of the five learned models plays. At least 10."""
     updates: int | None = None
     """The budget of each fit. By default it follows the size of the logs."""
     seed: int = 0

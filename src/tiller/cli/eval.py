@@ -4,7 +4,9 @@ from pathlib import Path
 import tyro
 
 from tiller import evaluate
-from tiller.cli._shared import import_named, leave_to_snapshot, parse, print_result
+from tiller.cli._shared import leave_to_snapshot, parse, print_result
+from tiller.core.wording import counted
+from tiller.training.naming import import_named
 
 
 @dataclass
@@ -54,5 +56,6 @@ def main(argv: list[str]) -> None:
 
 
 def _as_text(score: evaluate.Evaluation) -> str:
-    whole = f"Mean return {score.mean_return:,.6g}, deviation {score.std_return:,.4g}, over {score.episodes} episodes."
+    episodes = counted(score.episodes, "episode")
+    whole = f"Mean return {score.mean_return:,.6g}, deviation {score.std_return:,.4g}, over {episodes}."
     return "\n".join([whole, *(f"  {name}: {mean:,.6g}" for name, mean in score.member_returns.items())])

@@ -3,8 +3,9 @@ from pathlib import Path
 
 import tyro
 
-from tiller.cli._shared import import_named, parse
+from tiller.cli._shared import parse
 from tiller.exporting import export
+from tiller.training.naming import import_named
 
 
 @dataclass

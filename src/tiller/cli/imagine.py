@@ -4,8 +4,9 @@ from pathlib import Path
 import tyro
 
 from tiller import evaluate
-from tiller.cli._shared import import_named, parse, print_result
+from tiller.cli._shared import parse, print_result
 from tiller.data import Columns
+from tiller.training.naming import import_named
 
 
 @dataclass

@@ -3,8 +3,8 @@ from dataclasses import dataclass, field
 import tyro
 
 from tiller.cli._shared import parse, print_result
+from tiller.core.wording import listed
 from tiller.data import Columns, Inspection, inspect
-from tiller.data.diagnosis import listed
 
 
 @dataclass

@@ -14,7 +14,7 @@ class Arguments:
     runs: tyro.conf.Positional[tuple[Path, ...]]
     """The runs' folders."""
     to: Path | None = None
-    """By default report.html, in the folder of a single run and otherwise here."""
+    """The page to write. By default report.html, in the folder of a single run and otherwise here."""
 
 
 def main(argv: list[str]) -> None:

@@ -3,9 +3,10 @@ from pathlib import Path
 
 import tyro
 
-from tiller.cli._shared import import_named, leave_to_snapshot, parse, say_once
+from tiller.cli._shared import leave_to_snapshot, parse, say_once
 from tiller.core import TillerError
 from tiller.training import resume
+from tiller.training.naming import import_named
 
 
 @dataclass
@@ -27,11 +28,11 @@ class Arguments:
     encoder: str | None = None
     """module:name, for a run with your own encoder."""
     checkpoint_every: int | None = None
-    """In the unit of the current phase."""
+    """Updates or steps between checkpoints."""
     keep_checkpoints: int | None = None
     """How many of the newest checkpoints to keep."""
     eval_every: int | None = None
-    """In the unit of the current phase."""
+    """Updates or steps between evaluations."""
     eval_episodes: int | None = None
     """Episodes in each evaluation; 0 for none."""
     patience: int | None = None

@@ -5,11 +5,11 @@ from typing import Annotated, Any
 import tyro
 
 from tiller.agents import CONFIGS
-from tiller.cli._shared import import_named, parse, parse_known, say_once
+from tiller.cli._shared import parse, parse_known, say_once
 from tiller.core import TillerError
-from tiller.core.config import require_known
 from tiller.training import train
 from tiller.training.defaults import default_settings, with_file
+from tiller.training.naming import import_named, named_config
 from tiller.training.options import OPTION_NAMES, ConfigFile, Options
 
 _USAGE = f"tiller train AGENT [OPTIONS], where AGENT is {', '.join(CONFIGS)}, or module:Config for your own"
@@ -34,7 +34,7 @@ def main(argv: list[str]) -> None:
     if not argv or argv[0].startswith("-"):
         raise TillerError(f"Name the agent first: {_USAGE}.")
     name, *flags = argv
-    config_type = _config_type(name)
+    config_type = named_config(name)
     # Each layer becomes the parser's defaults, since only the parser knows which values were given as flags.
     first = parse_known(Arguments, flags)
     file, base = None, Arguments()
@@ -49,16 +49,6 @@ def main(argv: list[str]) -> None:
     given = _parse(name, flags, config_type, base, with_file(config_type, defaults, file))
     run = train(**given | {"encoder": import_named(given["encoder"])})
     say_once(f"The run is in {run.path}.")
-
-
-def _config_type(name: str) -> Any:
-    if ":" not in name:
-        require_known(name, CONFIGS, "an agent")
-        return CONFIGS[name]
-    found = import_named(name)
-    if not (isinstance(found, type) and dataclasses.is_dataclass(found) and hasattr(found, "build")):
-        raise TillerError(f"{name} is not an agent's config: a dataclass with a build(setup) method.")
-    return found
 
 
 def _parse(name: str, flags: list[str], config_type: type, base: Arguments, settings: dict[str, Any]) -> dict[str, Any]:

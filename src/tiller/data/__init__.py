@@ -6,7 +6,6 @@ from tiller.data.dataset import Dataset
 from tiller.data.inspection import Inspection, inspect
 from tiller.data.loading import load_dataset
 from tiller.data.replay import ReplaySampler
-from tiller.data.ring import Ring
 from tiller.data.samplers import TransitionSampler, WindowSampler, make_sampler
 from tiller.data.steps import from_steps
 
@@ -16,7 +15,6 @@ __all__ = [
     "Dataset",
     "Inspection",
     "ReplaySampler",
-    "Ring",
     "TransitionSampler",
     "WindowSampler",
     "convert",

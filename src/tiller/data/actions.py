@@ -8,11 +8,12 @@ import numpy as np
 
 from tiller.core.errors import TillerError
 from tiller.core.specs import Box, Discrete, Label, MultiDiscrete, Spec
+from tiller.core.wording import listed
 from tiller.data import limits
 from tiller.data.checks import conform
 from tiller.data.columns import Columns
 from tiller.data.dataset import Dataset
-from tiller.data.diagnosis import listed, outside_bounds
+from tiller.data.diagnosis import outside_bounds
 from tiller.data.ranges import extremes
 from tiller.data.room import Array, Room, spans
 

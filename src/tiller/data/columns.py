@@ -1,7 +1,9 @@
 """What a user can say about how to read a log."""
 
 import dataclasses
-from typing import Any, Literal
+from typing import Annotated, Any, Literal, TypeAlias
+
+import pydantic
 
 from tiller.core.config import Count, settings
 
@@ -20,15 +22,18 @@ PARTS = (
 _DISCRETE = ("action_count", "action_labels")
 _CONTINUOUS = ("action_low", "action_high", "rescale_actions")
 ACTION_OPTIONS = ("action_kind", *_DISCRETE, *_CONTINUOUS)
+Names: TypeAlias = Annotated[
+    tuple[str, ...], pydantic.BeforeValidator(lambda given: (given,) if isinstance(given, str) else given)
+]
 
 
 @settings
 class Columns:
     """How to read a log. Columns go by name or pattern ("temp_*"), in any letter case. Usual names need no mention."""
 
-    observation: tuple[str, ...] = ()
+    observation: Names = ()
     """What was measured before acting. Usually obs*, observation* or state*. "*" is every column with no other part."""
-    action: tuple[str, ...] = ()
+    action: Names = ()
     """What was done. Usually act or action*."""
     reward: str | None = None
     """What the action earned."""
@@ -42,9 +47,9 @@ class Columns:
     """A flag: the episode was cut short after this step. Usually truncated or timeout."""
     episode_start: str | None = None
     """A flag: this step begins an episode. Usually episode_start or is_first."""
-    next_observation: tuple[str, ...] = ()
+    next_observation: Names = ()
     """What was measured after acting, in the order of the observations. Usually next_obs* or obs_next*."""
-    action_mask: tuple[str, ...] = ()
+    action_mask: Names = ()
     """Which discrete actions were legal: one list column, or a column for each action."""
     episode_length: Count | None = None
     """Cut the log, or each longer episode, after this many steps."""
@@ -53,7 +58,7 @@ class Columns:
     dates: Literal["day-first", "month-first", "year-first"] | None = None
     """How to read a date such as 01/02/03."""
     action_kind: Literal["continuous", "discrete"] | None = None
-    """By default, labels and a few whole numbers are discrete."""
+    """What kind the action is. By default, labels and a few whole numbers are discrete."""
     action_count: tuple[Count, ...] = ()
     """The actions are the ids from 0 to one below this. Several counts make a multi-discrete action."""
     action_labels: tuple[int | float | str, ...] = ()

@@ -11,10 +11,9 @@ import numpy as np
 from tiller.core.specs import Box, Specs, lookup, spec_leaves
 from tiller.core.statistics import Moments, Statistics
 from tiller.core.trees import Tree
+from tiller.core.wording import counted
 from tiller.data.diagnosis import diagnose
-from tiller.data.room import Array
-
-__all__ = ["Array", "Dataset", "named_columns", "plain_row", "tree_like"]
+from tiller.data.room import Array as Array
 
 
 def plain_row(step: int) -> str:
@@ -53,14 +52,16 @@ class Dataset:
     """The warnings that arose in reading, and that the arrays alone no longer show."""
 
     def __repr__(self) -> str:
-        return f"<Dataset of {self.episodes:,} episodes and {self.steps:,} steps, from {self.source}>"
+        return f"<Dataset of {counted(self.episodes, 'episode')} and {counted(self.steps, 'step')}, from {self.source}>"
 
     @property
     def episodes(self) -> int:
+        """How many episodes there are."""
         return len(self.lengths)
 
     @property
     def steps(self) -> int:
+        """How many steps there are, in all episodes together."""
         return len(self.rewards)
 
     @functools.cached_property

@@ -1,12 +1,13 @@
 """What looks wrong in a dataset, each thing with its remedy."""
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tiller.core.specs import Box, Discrete, lookup, spec_leaves
+from tiller.core.specs import Box, Discrete, Spec, lookup, spec_leaves
+from tiller.core.wording import listed
 from tiller.data.ranges import element_names, extremes
 from tiller.data.room import Array, spans
 
@@ -49,9 +50,18 @@ def diagnose(data: "Dataset") -> Iterator[str]:
         yield "Every reward is 0, so only cloning (bc) can learn from this log. Check that the reward is the right one."
 
 
-def listed(names: Iterable[object], most: int = 12) -> str:
-    words = list(map(str, names))
-    return ", ".join(words[:most]) + (f" and {len(words) - most:,} more" if len(words) > most else "")
+def outside_space(data: "Dataset", space: Spec) -> Iterator[str]:
+    """Readings that an environment could never give, which most often means that two columns are swapped."""
+    logged = spec_leaves(data.specs.observation)
+    for path, leaf in spec_leaves(space).items():
+        if isinstance(leaf, Box) and (seen := data.statistics.observations.get(path)):
+            slack = 0.01 * np.maximum(np.abs(seen.min), np.abs(seen.max))
+            beyond = (seen.min < leaf.low - slack) | (seen.max > leaf.high + slack)
+            if names := list(itertools.compress(element_names(path or "observation", logged[path]), beyond.flat)):
+                yield (
+                    f"These readings go past the bounds that the environment declares at their places:"
+                    f" {listed(names)}. Check the units, and the order of --columns.observation."
+                )
 
 
 def outside_bounds(actions: Array, spec: Box) -> Array:

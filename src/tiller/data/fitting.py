@@ -6,12 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from tiller.core.errors import TillerError
 from tiller.core.specs import Box, Spec, Specs, spec_from_json, spec_to_json
 from tiller.core.trees import Tree
+from tiller.core.wording import listed
 from tiller.data.actions import fit_actions
 from tiller.data.checks import conform
 from tiller.data.dataset import Dataset
-from tiller.data.diagnosis import listed
+
+FORMAT = 1
 
 
 def fit_to_specs(data: Dataset, specs: Specs, owner: str) -> Dataset:
@@ -32,10 +35,12 @@ def fit_to_specs(data: Dataset, specs: Specs, owner: str) -> Dataset:
 def record_specs(data: Dataset) -> dict[str, Any]:
     """What a converted file must hold for names, labels and bounds to come back, as JSON data."""
     specs = {"observation": spec_to_json(data.specs.observation), "action": spec_to_json(data.specs.action)}
-    return specs | {"action_owner": data.action_owner}
+    return {"format": FORMAT, **specs, "action_owner": data.action_owner}
 
 
 def recorded_specs(record: Mapping[str, Any]) -> Specs:
+    if record["format"] > FORMAT:
+        raise TillerError(f"This log has format {record['format']}, and this Tiller reads up to {FORMAT}. Upgrade.")
     return Specs(observation=spec_from_json(record["observation"]), action=spec_from_json(record["action"]))
 
 

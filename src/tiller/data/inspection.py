@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from tiller.core.specs import Box, Discrete, describe_spec, lookup, spec_leaves
+from tiller.core.wording import listed
 from tiller.data.columns import Columns
 from tiller.data.dataset import Dataset
-from tiller.data.diagnosis import listed
 from tiller.data.loading import DataSource, as_dataset
 from tiller.data.ranges import element_names, extremes
 

@@ -147,19 +147,23 @@ class ReplaySampler:
         """All but the rows, as dicts, arrays and plain values."""
         ring = self.ring
         return {
-            "ring": [ring.written, ring.clocks, ring.reached],
+            "written": ring.written,
+            "clocks": ring.clocks,
+            "reached": ring.reached,
             "ready": self.ready,
-            "generators": [self._random.bit_generator.state, self._log_generator.get_state()],
-            "priorities": self._priorities and [self._priorities[self._reached_rows()], self._top_priority],
+            "generator": self._random.bit_generator.state,
+            "log_generator": self._log_generator.get_state(),
+            "priorities": self._priorities and self._priorities[self._reached_rows()],
+            "top_priority": self._top_priority,
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        written, clocks, self.ring.reached = state["ring"]
-        self.ring.move_heads(written, clocks)
-        self.ready, (self._random.bit_generator.state, for_logs) = state["ready"], state["generators"]
-        self._log_generator.set_state(for_logs)
+        self.ring.move_heads(state["written"], state["clocks"])
+        self.ring.reached, self.ready, self._top_priority = state["reached"], state["ready"], state["top_priority"]
+        self._random.bit_generator.state = state["generator"]
+        self._log_generator.set_state(state["log_generator"])
         if self._priorities is not None:
-            self._priorities[self._reached_rows()], self._top_priority = state["priorities"]
+            self._priorities[self._reached_rows()] = state["priorities"]
         self._mark_saved()
 
     def _columns(self, with_masks: bool = False) -> dict[str, Array]:
@@ -277,11 +281,10 @@ class ReplaySampler:
                 break
             used[lane] += data.lengths[episode] + 1
             chosen.append((episode, lane))
-        first_rows = data.starts + np.cumsum(data.has_final_observation) - data.has_final_observation
         for episode, lane in reversed(chosen):
             length, start = data.lengths[episode], data.starts[episode]
             # Windows never read a final observation, so the last step's own may stand in for it.
-            shown = first_rows[episode] + np.minimum(np.arange(length + 1), length - 1)
+            shown = data.observation_starts[episode] + np.minimum(np.arange(length + 1), length - 1)
             observations, masks = to_numpy(gather((data.observations, data.action_masks), shown))
             actions, rewards = data.actions[start : start + length], data.rewards[start : start + length]
             self._finish(ring.add_episode(lane, observations, actions, rewards, data.terminated[episode], masks))

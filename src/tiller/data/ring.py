@@ -112,8 +112,8 @@ class Ring:
 
     def columns(self, with_masks: bool = False) -> dict[str, Array]:
         """Every stored array, by name. `with_masks` adds the masks' if there has not yet been one."""
-        if with_masks and self.action_masks is None:
-            self.action_masks = np.ones((self.rows, self._choices), bool)
+        if with_masks:
+            self._keep_masks()
         names = ("observations", "actions", "action_masks", "rewards", "timesteps", "terminated", "is_step")
         held = [named_columns(name, getattr(self, name)) for name in names if getattr(self, name) is not None]
         return {path: column for columns in held for path, column in columns.items()}
@@ -121,9 +121,13 @@ class Ring:
     def move_heads(self, written: Array, clocks: Array) -> None:
         self.written, self.clocks, self.heads = written, clocks, self.rows_at(np.arange(len(written)), written)
 
-    def _write_masks(self, rows: Array, masks: Array | None) -> None:
-        if self.action_masks is None and masks is not None:
+    def _keep_masks(self) -> None:
+        if self.action_masks is None:
             self.action_masks = np.ones((self.rows, self._choices), bool)
+
+    def _write_masks(self, rows: Array, masks: Array | None) -> None:
+        if masks is not None:
+            self._keep_masks()
         if self.action_masks is not None:  # A step without a mask must not inherit that of the step it replaces.
             self.action_masks[rows] = True if masks is None else masks
 

@@ -45,8 +45,7 @@ class _Steps:
         self.last = self.timestep == np.repeat(data.lengths - 1, data.lengths)
         self.terminated = self.last & np.repeat(data.terminated, data.lengths)
         self.has_successor = ~self.last | np.repeat(data.has_final_observation, data.lengths)
-        finals_before = np.cumsum(data.has_final_observation) - data.has_final_observation
-        self.observation_row = np.arange(data.steps) + np.repeat(finals_before, data.lengths)
+        self.observation_row = self.timestep + np.repeat(data.observation_starts, data.lengths)
 
     def returns_to_go(self, gamma: float) -> Array:
         return ops.returns_to_go(self.rewards, to_torch(self.last), gamma=gamma).float().numpy()

@@ -19,7 +19,6 @@ class SequenceSampler:
         self.sizes = data.lengths + (data.has_final_observation | data.terminated)
         """How many places each episode takes."""
         self._ends = np.cumsum(self.sizes)
-        self._first_rows = data.starts + np.cumsum(data.has_final_observation) - data.has_final_observation
 
     def __len__(self) -> int:
         return int(self._ends[-1])
@@ -34,7 +33,7 @@ class SequenceSampler:
         time = places - (self._ends - self.sizes)[episode]
         final, step = time == data.lengths[episode], data.starts[episode] + np.maximum(time - 1, 0)
         missing = final & ~data.has_final_observation[episode]
-        rows = self._first_rows[episode] + time - missing
+        rows = data.observation_starts[episode] + time - missing
         return Sequences(
             observation=gather(data.observations, rows),
             previous_action=gather(data.actions, step),

@@ -17,8 +17,8 @@ from typing import IO, Any
 import pyarrow as pa
 
 from tiller.core.errors import TillerError
+from tiller.core.wording import listed
 from tiller.data import limits
-from tiller.data.diagnosis import listed
 
 _KINDS = {
     suffix: kind

@@ -14,7 +14,6 @@ from tiller.data.fitting import record_specs, recorded_specs
 from tiller.data.output import appearing
 
 MANIFEST = "tiller-store.json"
-FORMAT = 1
 _PER_EPISODE = ("lengths", "terminated", "has_final_observation")
 
 
@@ -30,15 +29,13 @@ def write_store(path: Path, data: Dataset) -> None:
         folder.mkdir()
         for name, values in data.arrays.items():
             np.save(folder / f"{names.get(name, name)}.npy", values)
-        (folder / MANIFEST).write_text(json.dumps({"format": FORMAT, **manifest}, indent=1), encoding="utf-8")
+        (folder / MANIFEST).write_text(json.dumps(manifest, indent=1), encoding="utf-8")
 
 
 def read_store(path: Path) -> Dataset:
     """The values were checked when the store was written, and are not read here."""
     try:
         manifest = json.loads((path / MANIFEST).read_bytes())
-        if manifest["format"] > FORMAT:
-            raise TillerError(f"{path} has format {manifest['format']}, and this Tiller reads up to {FORMAT}. Upgrade.")
         specs, listed = recorded_specs(manifest), manifest["arrays"]
         names = _file_names(specs.observation)
         others = ["actions", "rewards", *_PER_EPISODE, *(["action_masks"] if "action_masks" in listed else [])]

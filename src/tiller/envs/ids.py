@@ -3,6 +3,7 @@
 import ast
 import importlib
 import re
+import shlex
 from collections.abc import Callable
 from typing import Any
 
@@ -66,3 +67,11 @@ def _names_module(name: str) -> bool:
 
 def _is_registered(name: str) -> bool:
     return any(spec.name == name and spec.namespace is None for spec in gym.registry.values())
+
+
+def require_no_import(recorded: str | None) -> None:
+    if recorded and imports_module(recorded):
+        raise TillerError(
+            f"The run's environment imports a module, which opening a run never does."
+            f" Pass --env {shlex.quote(recorded)}."
+        )

@@ -15,6 +15,7 @@ from tiller.core.errors import TillerError
 from tiller.core.once import warn_once
 from tiller.core.specs import Box, Discrete, MultiDiscrete, Spec, Specs, describe_spec, spec_leaves
 from tiller.core.teams import team_members
+from tiller.core.wording import how_to_install
 from tiller.envs.ids import find_function, split_arguments
 from tiller.envs.team import TeamEnv, is_pettingzoo
 
@@ -82,9 +83,7 @@ def _make_from_name(env: str, arguments: Mapping[str, Any]) -> Any:
         return make(**{**written, **arguments})
     except (gym.error.Error, ImportError, TypeError, ValueError, AssertionError) as error:
         if extra := _missing_extra(env, error):
-            raise TillerError(
-                f"{env} needs an extra ({error}). In Tiller's folder, run: pip install '.[{extra}]'"
-            ) from None
+            raise TillerError(f"{env} needs an extra ({error}). {how_to_install(extra)}") from None
         raise TillerError(f"Cannot make the environment '{env}': {error}") from None
 
 

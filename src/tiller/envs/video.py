@@ -13,6 +13,7 @@ import numpy as np
 import PIL.Image
 
 from tiller.core import Policy, TillerError, preserve_rng, seed_everything
+from tiller.core.wording import how_to_install
 from tiller.envs.collector import Collector, make_vector_env
 from tiller.envs.episodes import acting
 from tiller.envs.making import EnvSource, env_name
@@ -26,7 +27,7 @@ def require_recordable(env: EnvSource, kind: str) -> None:
     if kind not in MOST_FRAMES:
         raise TillerError("A video's name must end in .mp4 or .gif.")
     if kind == "mp4" and importlib.util.find_spec("imageio_ffmpeg") is None:
-        raise TillerError("MP4 needs an extra. In Tiller's folder, run: pip install '.[video]'. GIF needs none.")
+        raise TillerError(f"MP4, unlike GIF, needs an extra. {how_to_install('video')}")
     with preserve_rng(), contextlib.closing(drawing(env)()) as made:
         made.reset(seed=0)
         _frame(made, env_name(env))

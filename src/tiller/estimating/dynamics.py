@@ -32,6 +32,7 @@ class Dynamics(torch.nn.Module):
         self.scale_reward.update(evidence.rewards)
         if code.readings:
             self.scale_change.update(changes[evidence.goes_on])
+        self.moves = changes[evidence.goes_on].any(0)
         self.targets = torch.cat([self.scale_reward(evidence.rewards)[:, None], self.scale_change(changes)], 1)
         self.low, self.high = code.logged[:, : code.readings].aminmax(dim=0)
         self.reward_range = evidence.rewards.aminmax()
@@ -52,7 +53,8 @@ class Dynamics(torch.nn.Module):
         mean, log_std, symbols = self(inputs)
         drawn = mean + log_std.exp() * torch.randn_like(mean)
         # A network's guesses grow without bound outside what it has seen, so they are held to the logged range.
-        readings = (states[..., : code.readings] + self.scale_change.inverse(drawn[..., 1:])).clamp(self.low, self.high)
+        changes = self.scale_change.inverse(drawn[..., 1:]) * self.moves
+        readings = (states[..., : code.readings] + changes).clamp(self.low, self.high)
         chosen = [(logits + ops.gumbel_noise(logits)).argmax(-1, keepdim=True) for logits in symbols]
         reward = self.scale_reward.inverse(mean[..., 0]).clamp(*self.reward_range)
         chance = 0.0 if self.ending is None else self.ending(inputs, per_member=True).squeeze(-1).sigmoid()
@@ -61,7 +63,7 @@ class Dynamics(torch.nn.Module):
     def fit(self, updates: int) -> Check:
         """Train, and keep the weights that did best on the held-out episodes.
 
-        The fit has converged if the second half of the updates brought no more than a tenth of the gain there.
+        The fit has converged if the second half of the updates brought less than a tenth of the gain there.
         """
         evidence = self.evidence
         optimizer = optim.adam(self.parameters(), _RATE, betas=(0.9, 0.99), weight_decay=0.01)
@@ -94,7 +96,7 @@ class Dynamics(torch.nn.Module):
         with torch.no_grad():
             squares, log_std, known, _ = self._misses(checked)
         found, expected = (float(ops.masked_mean(each, known.bool())) for each in (squares, (2 * log_std).exp()))
-        return Check.of(late_gain <= _LATE_GAIN * (errors[0] - min(errors)), found, expected)
+        return Check.of(late_gain < _LATE_GAIN * (errors[0] - min(errors)), found, expected)
 
     def _misses(self, rows: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """Of each number: the squared error, the log deviation, and whether it was logged. Then the symbols' loss."""

@@ -26,7 +26,7 @@ from tiller.envs.episodes import acting
 from tiller.estimating.dynamics import Dynamics
 from tiller.estimating.evidence import Evidence
 from tiller.estimating.fitted_q import fit_q
-from tiller.estimating.footing import Footing, Tally
+from tiller.estimating.footing import Footing, Tally, ended_by_the_clock
 from tiller.estimating.judging import Findings, judge
 from tiller.estimating.results import Estimate, Judgement
 from tiller.estimating.rollouts import roll_out
@@ -77,6 +77,15 @@ def estimate(
     views = [fit_to_specs(logs, subject.policy.specs, subject.name) for subject in subjects]
     for warning in dict.fromkeys(warning for view in views for warning in view.warnings):
         _log.warning(warning)
+
+    if cut := int(ended_by_the_clock(logs).sum()):
+        _log.warning(f"Terminations pile up at the longest length, so {cut:,} are read as a time limit.")
+    if (
+        horizon is None
+        and gamma**footing.horizon > 0.1
+        and logs.lengths.clip(max=footing.horizon).sum() < logs.steps / 2
+    ):
+        _log.warning(f"Most episodes are cut by step {footing.horizon:,}, so no later one counts. See --horizon.")
 
     behaviour = Tally.of_logs(logs, footing.horizon).value(footing.weights).interval
     shared = {f"behaviour_{name}": end for name, end in vars(behaviour).items()} | dataclasses.asdict(footing)

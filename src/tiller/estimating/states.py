@@ -15,8 +15,8 @@ _MOST_LEVELS, _MOST_COMBINATIONS = 64, 256
 class StateCode:
     """A state is its standardised readings, then the number of each of its symbols.
 
-    Columns with few values, and masks, are not readings: half a switch is no state. Together they form one symbol if
-    few of their combinations were logged, so that only those are ever predicted. Otherwise each is a symbol.
+    Columns that switch among few values, and masks, are not readings: half a switch is no state. Together they form
+    one symbol if few of their combinations were logged, so that only those are predicted. Otherwise each is a symbol.
     """
 
     def __init__(self, data: Dataset, rows: Array) -> None:
@@ -32,7 +32,10 @@ class StateCode:
         table = np.concatenate([part.reshape(len(rows), -1) for part in parts], 1, dtype=np.float64)
 
         levels = np.array([len(np.unique(column)) for column in table.T])
-        few = np.repeat(declared, self._widths) | (levels <= np.clip(len(rows) // 10, 2, _MOST_LEVELS))
+        few = levels <= np.clip(len(rows) // 10, 2, _MOST_LEVELS)
+        episodes = np.searchsorted(data.observation_starts, rows, side="right")
+        few[few] = [_is_switched(column, episodes) for column in table.T[few]]
+        few |= np.repeat(declared, self._widths)
         groups = [np.flatnonzero(few)] if few.any() else []
         found = [_symbols(table[:, columns]) for columns in groups]
         if found and len(found[0][0]) > max(_MOST_COMBINATIONS, levels[few].max()):
@@ -83,6 +86,13 @@ class StateCode:
         if not isinstance(self._spec, Mapping):
             return leaves[""]
         return tree_like(self._spec, "", {f".{path}": leaf for path, leaf in leaves.items()})  # type: ignore[misc]
+
+
+def _is_switched(column: Array, episodes: Array) -> bool:
+    """Whether episodes move among shared values. Those of a set-point would be new to the fit in a held-out episode."""
+    visits = np.unique(np.column_stack([episodes, column]), axis=0)
+    _, visitors = np.unique(visits[:, 1], return_counts=True)
+    return len(visits) > len(np.unique(episodes)) and bool((visitors > 1).mean() >= 0.5)
 
 
 def _symbols(columns: Array) -> tuple[Array, Array]:

@@ -1,16 +1,19 @@
 """The policies to be judged, and the logs as each of them reads them."""
 
+import dataclasses
 import os
 from collections.abc import Sequence
-from pathlib import Path
 from typing import NamedTuple, cast
 
 from tiller.agents import CONFIGS
 from tiller.core import AgentConfig, Box, EncoderFactory, Policy, TillerError, spec_leaves, team_members
+from tiller.core.wording import listed
 from tiller.data import Columns, Dataset
+from tiller.data.columns import flag
 from tiller.data.loading import DataSource, as_dataset
 from tiller.envs.episodes import policy_device
 from tiller.training import Run, load_policy
+from tiller.training.record import inherited_columns
 from tiller.training.run import RunSource, open_checkpoint
 
 _FEWEST_EPISODES = 5
@@ -28,6 +31,8 @@ def open_subject(
 ) -> Subject:
     if hasattr(given, "act"):
         subject = Subject(f"policy {number}", cast(Policy, given))
+    elif not isinstance(given, str | os.PathLike):
+        raise TillerError(f"Each thing to estimate is a run or a policy, and not a {type(given).__name__}.")
     else:
         run, checkpoint = Run(given), open_checkpoint(given, "policy")
         # The user's own code goes only to the runs that need it, so that they can be ranked beside built-in ones.
@@ -46,13 +51,14 @@ def open_subject(
 
 
 def read_logs(data: DataSource, columns: Columns | None, subjects: Sequence[Subject]) -> Dataset:
-    """With no `columns`, the very logs that a run was trained on are read as they were then."""
-    if columns in (None, Columns()) and isinstance(data, str | os.PathLike):
-        for config in (subject.run.config for subject in subjects if subject.run):
-            if config.get("data") and Path(config["data"]).resolve() == Path(data).resolve():
-                columns = Columns(**config["columns"])
-                break
-    logs = as_dataset(data, columns)
+    """The logs, read as the runs read theirs."""
+    readings = [inherited_columns(subject.run.config, data, columns) for subject in subjects if subject.run]
+    meanings = {dataclasses.replace(each, observation=(), action=(), next_observation=()) for each in readings}
+    if len(meanings) > 1:
+        differing = [name for name in vars(Columns()) if len({repr(vars(each)[name]) for each in meanings}) > 1]
+        differing = [flag(name) for name in differing if not name.startswith("_")]
+        raise TillerError(f"These runs read their logs differently. Say how to read them now: {listed(differing)}.")
+    logs = as_dataset(data, readings[0] if readings else columns)
     if logs.episodes < _FEWEST_EPISODES:
         raise TillerError(
             f"An estimate needs at least {_FEWEST_EPISODES} episodes, to hold some out and resample the rest, and"

@@ -1,11 +1,10 @@
 """What a command plays: a policy, and the environment it belongs in."""
 
-import shlex
 from typing import cast
 
 from tiller.core import AgentConfig, EncoderFactory, Policy, TillerError
 from tiller.envs import EnvOptions, with_options
-from tiller.envs.ids import imports_module
+from tiller.envs.ids import require_no_import
 from tiller.envs.making import EnvSource
 from tiller.training import Run, load_policy
 from tiller.training.run import RunSource
@@ -18,11 +17,8 @@ def policy_and_env(
     if hasattr(subject, "act"):
         return cast(Policy, subject), require_env(env)
     config = Run(subject).config
-    if env is None and imports_module(config["env"] or ""):
-        raise TillerError(
-            "The run's environment imports a module, which opening a run never does."
-            f" Pass --env {shlex.quote(config['env'])}."
-        )
+    if env is None:
+        require_no_import(config["env"])
     policy = load_policy(subject, agent=agent, encoder=encoder)
     return policy, with_options(require_env(env or config["env"]), EnvOptions(**config["env_options"]))
 

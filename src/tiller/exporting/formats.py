@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 
 from tiller.core import TillerError
+from tiller.core.wording import how_to_install
 from tiller.exporting.graph import StepGraph
 
 Runner: TypeAlias = Callable[[Mapping[str, Tensor]], list[Any]]
@@ -30,7 +31,7 @@ def write_pt2(graph: StepGraph, path: Path) -> Runner:
 
 def write_onnx(graph: StepGraph, path: Path) -> Runner:
     if not all(map(importlib.util.find_spec, ("onnx", "onnxscript", "onnxruntime"))):
-        raise TillerError("ONNX needs an extra. In Tiller's folder, run: pip install '.[onnx]'. A .pt2 needs none.")
+        raise TillerError(f"ONNX, unlike .pt2, needs an extra. {how_to_install('onnx')}")
     onnx, runtime = map(importlib.import_module, ("onnx", "onnxruntime"))
     outputs = ["action_index", *graph.outputs[1:]] if graph.has_text_labels else graph.outputs
     with _quietly():

@@ -13,6 +13,7 @@ from torch.optim.lr_scheduler import LRScheduler
 
 from tiller.core.errors import TillerError
 from tiller.core.trees import to_numpy, to_torch
+from tiller.core.wording import listed
 from tiller.optim.optimizers import install_state, optimized
 from tiller.optim.schedules import set_rate
 
@@ -57,7 +58,7 @@ class Loader:
     def check(self) -> None:
         """Raise if any key was missing, left over or of the wrong shape."""
         faults = {"Missing": self.missing, "Unexpected": list(self.unused), "Wrong shape": self.misshapen}
-        if found := [f"{fault}: {_listed(names)}." for fault, names in faults.items() if names]:
+        if found := [f"{fault}: {listed(names)}." for fault, names in faults.items() if names]:
             raise TillerError(f"The saved state does not fit. {' '.join(found)}")
 
     def _fill(self, name: str, current: Any, *, fixed: bool) -> Any:
@@ -145,7 +146,3 @@ def _flatten(name: str, value: Any) -> dict[str, Tensor]:
     if not isinstance(value, Tensor | np.ndarray | np.generic | int | float):
         raise TillerError(f"Cannot save '{name}': a {type(value).__name__} is neither a tensor nor a number.")
     return {name: to_torch(np.float64(value) if isinstance(value, float) else value).detach().contiguous()}
-
-
-def _listed(names: list[str], limit: int = 12) -> str:
-    return ", ".join(names[:limit]) + (f" and {len(names) - limit} more" if len(names) > limit else "")

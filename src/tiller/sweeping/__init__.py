@@ -1,5 +1,5 @@
 """Many runs from one file, on local processes or on Ray."""
 
-from tiller.sweeping.running import Sweep, sweep
+from tiller.sweeping.running import Standing, Sweep, sweep
 
-__all__ = ["Sweep", "sweep"]
+__all__ = ["Standing", "Sweep", "sweep"]

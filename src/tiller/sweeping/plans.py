@@ -4,7 +4,6 @@ import hashlib
 import itertools
 import json
 import math
-import pkgutil
 import random
 import re
 from collections.abc import Iterator, Mapping
@@ -14,10 +13,10 @@ from typing import Annotated, Any, Literal
 
 import pydantic
 
-from tiller.agents import CONFIGS
 from tiller.core import Count, TillerError, settings
-from tiller.core.config import overlay, require_known
+from tiller.core.config import overlay
 from tiller.training.defaults import default_settings
+from tiller.training.naming import named_config
 from tiller.training.options import Options, read_toml, require_sense, swap_none
 
 MOST_TRIALS = 10_000
@@ -74,16 +73,6 @@ def read_plan(path: Path) -> tuple[Plan, list[Trial]]:
     except TillerError as error:
         raise TillerError(f"In {path}: {error}") from None
     return plan, list(trials.values())
-
-
-def config_type(agent: str) -> Any:
-    if ":" not in agent:
-        require_known(agent, CONFIGS, "an agent")
-        return CONFIGS[agent]
-    try:
-        return pkgutil.resolve_name(agent)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise TillerError(f"Cannot import '{agent}' as module:Name: {error}") from None
 
 
 def _trials(plan: Plan) -> Iterator[Trial]:
@@ -164,7 +153,7 @@ def _draw(axis: Any, share: float) -> Any:
 
 
 def _check(trial: Trial) -> None:
-    given, kind = dict(trial.config), config_type(trial.agent)
+    given, kind = dict(trial.config), named_config(trial.agent)
     if not isinstance(chosen := given.pop("agent", {}), dict):
         raise TillerError("Name the agents in `agents`, at the top of the file. `agent` is a table of settings.")
     options = Options(**overlay(Options, {}, given))

@@ -36,6 +36,8 @@ class Standing:
 
 @dataclass(frozen=True, kw_only=True)
 class Sweep:
+    """What `sweep` found."""
+
     metric: str
     ranking: list[Standing]
     """Best first. Those with a failed seed or with no score come last."""

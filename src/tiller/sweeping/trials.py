@@ -17,8 +17,9 @@ from typing import Any
 import tomli_w
 
 from tiller.core import NonFiniteError, TillerError
-from tiller.sweeping.plans import Trial, config_type
+from tiller.sweeping.plans import Trial
 from tiller.training import resume, train
+from tiller.training.naming import named_config
 
 _HOPELESS = 2
 Outcome = tuple[Trial, str | None]
@@ -27,7 +28,7 @@ Outcome = tuple[Trial, str | None]
 
 def run_trial(trial: Trial, folder: Path, **given: Any) -> None:
     """Train into `folder`, or carry on from what an earlier try left there."""
-    kind = config_type(trial.agent)
+    kind = named_config(trial.agent)
     if (folder / "config.json").exists():
         resume(folder, agent=kind, env=trial.config.get("env"))
         return

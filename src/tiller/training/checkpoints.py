@@ -19,6 +19,7 @@ from tiller.training.files import DamagedError, read_checked, read_json, sync_fo
 _log = logging.getLogger("tiller")
 _REQUIRED = (
     "step",
+    "env_steps",
     "finished",
     "masked",
     "ranks",

@@ -9,13 +9,14 @@ from collections.abc import Iterator
 from typing import Any
 
 from tiller.core import TillerError
+from tiller.core.wording import how_to_install
 
 
 @contextlib.contextmanager
 def connected(address: str | None, processes: int = 1) -> Iterator[Any]:
     """The `ray` module, joined to the cluster at `address`, or else running room for `processes` on this machine."""
     if not importlib.util.find_spec("ray"):
-        raise TillerError("Ray is an extra. In Tiller's folder, run: pip install '.[ray]'.")
+        raise TillerError(f"Ray is an extra. {how_to_install('ray')}")
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
     ray = importlib.import_module("ray")
     if ray.is_initialized():

@@ -66,7 +66,7 @@ def idle_settings(
     """A sentence for each setting that the user changed from `defaults`, and that does nothing in this run.
 
     A config's `needs` maps a condition to the settings that matter only under it. A condition is a key of `_LACKING`,
-    or the name of another setting that must be on.
+    or the name of another setting that must be on, or with "not " before it, off.
     """
     actions, observations = (spec_leaves(spec).values() for spec in (setup.specs.action, setup.specs.observation))
     chosen = dotted(dataclasses.asdict(config))
@@ -86,8 +86,9 @@ def idle_settings(
     for prefix, values, baseline, needs in groups:
         for name in (name for name in values if _differs(values[name], baseline.get(name, values[name]))):
             for condition, names in needs:
-                if not holds.get(condition, True) and (name in names or name.split(".")[0] in names):
-                    reason = _LACKING.get(condition, f"while agent.{condition} is off")
+                setting, unless = condition.removeprefix("not "), condition.startswith("not ")
+                if bool(holds.get(setting, True)) == unless and (name in names or name.split(".")[0] in names):
+                    reason = _LACKING.get(condition, f"while agent.{setting} is {'set' if unless else 'off'}")
                     yield f"{prefix}{name} has no effect {reason}."
                     break
 

@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import functools
 import logging
-import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -25,8 +24,10 @@ from tiller.core import (
     report_interval,
     seed_everything,
 )
-from tiller.core.ranks import from_every_rank, highest_of_ranks, rank, wait_for_all, world_size
-from tiller.data import Columns, Dataset
+from tiller.core.ranks import from_every_rank, rank, wait_for_all, world_size
+from tiller.core.wording import counted
+from tiller.data import Dataset
+from tiller.data.diagnosis import outside_space
 from tiller.data.fitting import fit_to_specs
 from tiller.data.loading import DataSource, as_dataset
 from tiller.envs import with_options
@@ -37,15 +38,15 @@ from tiller.optim.optimizers import average_before_steps
 from tiller.training.blueprint import agent_name, describe, read_specs
 from tiller.training.checkpoints import Checkpoint
 from tiller.training.defaults import idle_settings
-from tiller.training.files import write_json, write_whole
+from tiller.training.files import write_whole
 from tiller.training.hardware import default_threads, require_computable, resolve_device, use_threads
 from tiller.training.held_out import USUAL_SHARE, HeldOut, split
 from tiller.training.loop import Phase, Task, run_phases
-from tiller.training.options import Options, config_toml
+from tiller.training.options import Options
 from tiller.training.parallel import part_ways, require_alike
 from tiller.training.planning import plan_phases, require_budgets_fit
 from tiller.training.progress import Progress
-from tiller.training.provenance import add_provenance
+from tiller.training.record import describe_inputs, write_record
 from tiller.training.recorder import Callback, Recorder
 from tiller.training.replaying import ReplayedUpdates
 from tiller.training.reports import report
@@ -129,17 +130,19 @@ class Job:
     def _build(self, specs: Specs | None) -> None:
         """An earlier run's `specs` win over the environment's, and those over what the data suggests."""
         options, owner = self.options, "the earlier run"
+        declared = None if self.world is None else specs_from_env(self.world)
         if self.world is not None and specs:
             require_fit(specs, self.world)
         elif self.world is not None:
-            specs, owner = specs_from_env(self.world), env_name(self.world)
+            specs, owner = declared, env_name(self.world)
         self.dataset: Dataset | None = None
         self.fingerprint = None
         if self.data is not None:
             read = as_dataset(self.data, options.columns)
             self.fingerprint, self.dataset = read.fingerprint, fit_to_specs(read, specs, owner) if specs else read
             specs = self.dataset.specs
-            for warning in self.dataset.warnings:
+            strays = outside_space(self.dataset, declared.observation) if declared else ()
+            for warning in (*self.dataset.warnings, *strays):
                 _log.warning(warning)
         assert specs is not None
         self.trained_on, self.held = split(self.dataset, options.held_out, has_env=self.world is not None)
@@ -207,7 +210,8 @@ class Job:
 
     def _train(self, saved: Checkpoint | None) -> Run:
         options, record = self.options, self._record()
-        run, leads = self._write_config(record, saved), not rank()
+        machine = {"device": str(self.device), "kernel": str(self.kernel), "threads": options.threads}
+        run, leads = write_record(self.path, record, saved.manifest["step"] if saved else 0, machine), not rank()
         trackers = Trackers(run) if leads else contextlib.nullcontext()
         with deferred_signals() as signals, Progress(self.progress and leads) as display, trackers as send:
             verb = f"Resuming at step {saved.manifest['step']:,}:" if saved else "Training"
@@ -216,7 +220,7 @@ class Job:
             where = f"{self.path} ({self.device}, {self.kernel}, threads: {options.threads}{among})"
             display.say(f"{verb} {record['agent']}{preset} into {where}.")
             if self.held:
-                display.say(f"{self.held.episodes:,} episodes are held out to measure on. --held-out 0 trains on all.")
+                display.say(f"Holding out {counted(self.held.episodes, 'episode')}. --held-out 0 trains on all.")
             recorder = Recorder(
                 run=run,
                 agent=self.learner,
@@ -238,17 +242,6 @@ class Job:
                 hint = f" Carry on with: tiller resume {self.path}" if signals else ""
                 display.say(f"Stopped with a checkpoint at step {recorder.step:,}, since {recorder.stopped}.{hint}")
         return run
-
-    def _write_config(self, record: Mapping[str, Any], saved: Checkpoint | None) -> Run:
-        if not rank():
-            machine = {"device": str(self.device), "kernel": str(self.kernel), "threads": self.options.threads}
-            add_provenance(self.path, saved.manifest["step"] if saved else 0, record, machine | {"ranks": world_size()})
-            write_whole(self.path / "config.toml", config_toml(record).encode())
-            write_json(self.path / "config.json", record)
-        wait_for_all()
-        if highest_of_ranks(not (self.path / "config.json").exists()):
-            raise TillerError(f"Not every rank can see {self.path}. --out must be a folder that all the hosts share.")
-        return Run(self.path)
 
     def _learn(self) -> Callable[[Batch], Update]:
         if self.options.compile:
@@ -275,27 +268,8 @@ class Job:
 
     def _record(self) -> dict[str, Any]:
         """What config.json holds."""
-        data, options = self.dataset, dataclasses.asdict(self.options)
-        origin = {} if self.data is None else _origin(self.data)
-        in_code = {"data": data and not origin, "env": callable(self.env), "encoder": self.encoder}
-        return {
-            **options,
-            **origin,
-            "passed_in_code": [name for name, found in in_code.items() if found],
-            "fingerprint": self.fingerprint,
-            "column_order": dict(data.parts) if data else {},
-            "logged_return": float(data.returns.mean()) if data else None,
-            **self.blueprint,
-        }
-
-
-def _origin(data: DataSource) -> dict[str, Any]:
-    """The options that read the same logs again from any directory. There are none for logs made in code."""
-    if isinstance(data, str | os.PathLike):
-        return {"data": str(Path(data).expanduser().absolute())}
-    if isinstance(data, Dataset) and os.path.exists(data.source):  # noqa: PTH110 (a source need not be a valid path)
-        return {"data": str(Path(data.source).absolute()), "columns": dataclasses.asdict(Columns(**data.columns))}
-    return {}
+        inputs = describe_inputs(self.data, self.dataset, self.env, self.encoder)
+        return dataclasses.asdict(self.options) | inputs | {"fingerprint": self.fingerprint} | self.blueprint
 
 
 def _log_interval(phase: Phase) -> int:

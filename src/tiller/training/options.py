@@ -43,11 +43,11 @@ class Options:
     preset: str | None = None
     """Named settings, or none. Online, the default suits the environment's family."""
     checkpoint_every: Count | None = None
-    """By default a tenth of the budget."""
+    """Updates or steps between checkpoints. By default a tenth of the budget."""
     keep_checkpoints: Count = 3
     """How many of the newest checkpoints to keep. The best is kept as well."""
     eval_every: Count | None = None
-    """By default a fifth of the budget."""
+    """Updates or steps between evaluations. By default a fifth of the budget."""
     eval_episodes: Annotated[int, pydantic.Field(ge=0)] = 10
     """Episodes in each evaluation during training; 0 for none."""
     held_out: Annotated[float, pydantic.Field(ge=0, le=0.5)] | None = None
@@ -67,7 +67,7 @@ class Options:
     precision: Precision = "auto"
     """auto uses bf16 in wide hidden layers where the hardware has it."""
     threads: Count | None = None
-    """By default 1 for small batches, and up to 8 for large ones."""
+    """CPU threads. By default 1 for small batches, and up to 8 for large ones."""
     env_processes: bool = False
     """Step each environment in a process of its own."""
     collectors: Count | None = None
@@ -79,6 +79,11 @@ class Options:
 
 
 OPTION_NAMES = tuple(each.name for each in dataclasses.fields(Options))
+
+
+def recorded_options(record: Mapping[str, Any]) -> dict[str, Any]:
+    """The options in a run's record. One that is newer than the run is left to its default."""
+    return {name: record[name] for name in OPTION_NAMES if name in record}
 
 
 def require_sense(options: Options, *, has_data: bool, has_env: bool) -> None:
@@ -154,7 +159,7 @@ def takes_config_file(train: Callable[_Arguments, _Result]) -> Callable[_Argumen
 def config_toml(record: Mapping[str, Any]) -> str:
     """A run's record as a file that repeats the run."""
     values = {"made_for": record["agent"], "passed_in_code": record["passed_in_code"]}
-    values |= _without_none({name: record[name] for name in OPTION_NAMES})
+    values |= _without_none(recorded_options(record))
     return tomli_w.dumps(values | {"agent": _swap(record["settings"], None, _NONE)})
 
 

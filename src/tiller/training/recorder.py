@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from tiller.core import Agent, NonFiniteError, check_finite, preserve_rng, ranks, rng_state, set_rng_state
+from tiller.core.wording import counted
 from tiller.envs import play_episodes
 from tiller.envs.making import EnvSource
 from tiller.envs.video import record_video
@@ -115,7 +116,7 @@ class Recorder:
         if options.stop_return is not None and mean >= options.stop_return:
             self.stopped = f"the mean return reached {options.stop_return:g}"
         elif options.patience and self.standings.since >= options.patience:
-            self.stopped = f"{options.patience} evaluations in a row set no new best"
+            self.stopped = f"{counted(options.patience, 'evaluation')} in a row set no new best"
 
     def ask_for_checkpoint(self, phase: Phase) -> None:
         self._checkpoint_due = True

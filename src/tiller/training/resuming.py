@@ -8,12 +8,12 @@ from typing import Any
 from tiller.core import AgentConfig, EncoderFactory, TillerError, world_size
 from tiller.data import Columns, Dataset
 from tiller.data.loading import DataSource
-from tiller.envs.ids import imports_module
+from tiller.envs.ids import require_no_import
 from tiller.envs.making import EnvSource
 from tiller.training.blueprint import read_config
 from tiller.training.checkpoints import newest_whole
 from tiller.training.job import Job
-from tiller.training.options import OPTION_NAMES, Options, require_sense
+from tiller.training.options import OPTION_NAMES, Options, recorded_options, require_sense
 from tiller.training.parallel import joined
 from tiller.training.recorder import Callback
 from tiller.training.run import Run, RunSource, locked
@@ -55,7 +55,7 @@ def resume(
         raise TillerError(f"A run resumes from its newest checkpoint. To branch from {run}, train with --init.")
     with joined(device or opened.config["device"]), locked(opened.path):
         record = opened.config
-        recorded = {name: record[name] for name in OPTION_NAMES}
+        recorded = recorded_options(record)
         if isinstance(data, Dataset):
             changes["columns"] = Columns()
         if isinstance(env, str):
@@ -105,8 +105,8 @@ def _env(record: Mapping[str, Any], given: EnvSource | None) -> EnvSource | None
     name = record["env"]
     if given is None and "env" in record["passed_in_code"]:
         raise TillerError("This run's environment was made in code. Pass it again: env= in Python, or --env ID.")
-    if given is None and name and imports_module(name):
-        raise TillerError(f"The run's environment imports a module, which opening a run never does. Pass --env {name}.")
+    if given is None:
+        require_no_import(name)
     if name and given not in (None, name):
         raise TillerError(f"This run's environment is {name}. To move to another, start a new run with --init.")
     return name if given is None else given

@@ -16,8 +16,16 @@ from tiller.envs.making import EnvSource
 from tiller.training.blueprint import agent_name, read_config
 from tiller.training.defaults import default_settings, with_file
 from tiller.training.job import Job
-from tiller.training.options import OPTION_NAMES, ConfigFile, Options, require_sense, takes_config_file
+from tiller.training.options import (
+    OPTION_NAMES,
+    ConfigFile,
+    Options,
+    recorded_options,
+    require_sense,
+    takes_config_file,
+)
 from tiller.training.parallel import joined, restarted
+from tiller.training.record import inherited_columns
 from tiller.training.recorder import Callback
 from tiller.training.resuming import resume
 from tiller.training.run import Run, RunSource, require_unused
@@ -83,7 +91,7 @@ def train(
         "env": env if isinstance(env, str) else None,
         "init": init and str(Path(init).absolute()),
         "preset": chosen or preset,
-        "columns": columns or Columns(),
+        "columns": inherited_columns(Run(init).config if init else {}, data, columns),
         "env_options": env_options or EnvOptions(),
     }
     options = Options(**given)
@@ -107,7 +115,7 @@ def _began_alike(path: Path, settings: AgentConfig, options: Options, encoder: E
     """Whether `path` holds this very command's run. A refused --out is a failure too, and torchrun restarts it."""
     try:
         record = Run(path).config
-        earlier = Options(**{name: record[name] for name in OPTION_NAMES})
+        earlier = Options(**recorded_options(record))
         filled_in = {name for name in ("seed", "threads", "held_out") if getattr(options, name) is None}
         compared = set(OPTION_NAMES) - filled_in - {"data", "columns"}  # The logs are known by their fingerprint.
         same = all(getattr(earlier, name) == getattr(options, name) for name in compared)

@@ -12,6 +12,7 @@ from typing import Any, Self, TypeAlias
 
 from tiller.core import TillerError, preserve_rng
 from tiller.core.config import dotted
+from tiller.core.wording import how_to_install
 from tiller.training.files import read_json, write_json
 from tiller.training.recorder import Event
 from tiller.training.run import Run
@@ -23,7 +24,7 @@ _Send: TypeAlias = Callable[[int, Mapping[str, float]], None]
 def require_installed(names: Sequence[str]) -> None:
     for name in names:
         if importlib.util.find_spec(name) is None:
-            raise TillerError(f"The {name} tracker needs an extra. In Tiller's folder, run: pip install '.[{name}]'")
+            raise TillerError(f"The {name} tracker needs an extra. {how_to_install(name)}")
 
 
 class Trackers:

@@ -17,7 +17,7 @@ class WarmStart:
     def load_into(self, agent: Agent, config: AgentConfig) -> None:
         # These went into buffers, so loading would quietly undo a change.
         for name in getattr(config, "stored_settings", ()):
-            if getattr(config, name) != (earlier := self._manifest["settings"][name]):
+            if getattr(config, name) != (earlier := self._manifest["settings"].get(name, getattr(config, name))):
                 raise TillerError(f"{name} cannot change under --init: the earlier run learned with {earlier}.")
         try:
             agent.load_state_dict(self._checkpoint.tensors("agent"))

@@ -13,11 +13,11 @@ import numpy as np
 from tiller.core.errors import TillerError
 from tiller.core.specs import Discrete
 from tiller.core.trees import Tree
+from tiller.core.wording import listed
 from tiller.data import limits
 from tiller.data.actions import ids_as_integers, logged_range
 from tiller.data.checks import as_flags, require_columns, require_finite
 from tiller.data.dataset import Dataset, named_columns
-from tiller.data.diagnosis import listed
 from tiller.data.room import Rows, Spool, row_bytes, spans
 from tiller.data.sources import File
 from tiller.data.steps import EpisodeRows, Reading, Steps, assemble

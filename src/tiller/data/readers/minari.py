@@ -16,6 +16,7 @@ import numpy as np
 import pyarrow as pa
 
 from tiller.core import Box, Discrete, Spec, Specs, TillerError
+from tiller.core.wording import how_to_install
 from tiller.data.checks import as_flags, conform, require_finite
 from tiller.data.dataset import Dataset, tree_like
 from tiller.data.fitting import fit_to_specs, recorded_specs
@@ -62,7 +63,7 @@ def fetch_minari(name: str) -> Path:
                 minari.download_dataset(name)
         except ImportError:
             raise TillerError(
-                f"There is no file at {name}. To download it from Minari: pip install 'tiller-rl[minari]'"
+                f"There is no file at {name}. Downloading it needs an extra. {how_to_install('minari')}"
             ) from None
         except Exception as error:  # Each of Minari's remotes raises errors of its own.
             raise TillerError(f"There is no file at {name}, and Minari could not download it: {error}") from None

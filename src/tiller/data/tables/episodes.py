@@ -10,9 +10,9 @@ import numpy as np
 from tiller.core.errors import TillerError
 from tiller.core.specs import Box, Discrete, Spec, Specs
 from tiller.core.trees import Tree
+from tiller.core.wording import listed
 from tiller.data.actions import ids_as_integers
 from tiller.data.dataset import Array, Dataset
-from tiller.data.diagnosis import listed
 from tiller.data.fitting import fit_to_specs, recorded_specs
 from tiller.data.room import row_bytes
 from tiller.data.steps import Reading, Steps, assemble

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from tiller.core.config import require_known
 from tiller.core.errors import TillerError
+from tiller.core.wording import listed
 from tiller.data.columns import PARTS, Columns, flag
-from tiller.data.diagnosis import listed
 
 _SUFFIX = r"([\W_].*|\d+)?"
 _OBSERVATION = rf"(obs|observations?|states?){_SUFFIX}"

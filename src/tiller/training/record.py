@@ -1,0 +1,63 @@
+"""A run's record: what config.json holds, and how it is written."""
+
+import dataclasses
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from tiller.core import EncoderFactory, TillerError
+from tiller.core.ranks import highest_of_ranks, rank, wait_for_all, world_size
+from tiller.data import Columns, Dataset
+from tiller.data.columns import given_options
+from tiller.data.loading import DataSource
+from tiller.envs.making import EnvSource
+from tiller.training.files import write_json, write_whole
+from tiller.training.options import config_toml
+from tiller.training.provenance import add_provenance
+from tiller.training.run import Run
+
+
+def describe_inputs(
+    source: DataSource | None, data: Dataset | None, env: EnvSource | None, encoder: EncoderFactory | None
+) -> dict[str, Any]:
+    origin = {} if source is None else _origin(source)
+    in_code = {"data": data and not origin, "env": callable(env), "encoder": encoder}
+    return origin | {
+        "passed_in_code": [name for name, found in in_code.items() if found],
+        "column_order": dict(data.parts) if data else {},
+        "logged_return": float(data.returns.mean()) if data else None,
+    }
+
+
+def write_record(path: Path, record: Mapping[str, Any], step: int, machine: Mapping[str, Any]) -> Run:
+    if not rank():
+        add_provenance(path, step, record, {**machine, "ranks": world_size()})
+        write_whole(path / "config.toml", config_toml(record).encode())
+        write_json(path / "config.json", record)
+    wait_for_all()
+    if highest_of_ranks(not (path / "config.json").exists()):
+        raise TillerError(f"Not every rank can see {path}. --out must be a folder that all the hosts share.")
+    return Run(path)
+
+
+def inherited_columns(record: Mapping[str, Any], data: DataSource | None, given: Columns | None) -> Columns:
+    """How to read `data` for an earlier run: its own logs as it did, with what is `given` on top.
+
+    Another file of the same kind, such as the next month's, is read in that way too, unless anything is given.
+    """
+    changes = given_options(given or Columns())
+    if record.get("data") and isinstance(data, str | os.PathLike):
+        then, now = Path(record["data"]).resolve(), Path(data).expanduser().resolve()
+        if then == now or (not changes and then.suffix and then.suffix.lower() == now.suffix.lower()):
+            return Columns(**record["columns"] | changes)
+    return given or Columns()
+
+
+def _origin(data: DataSource) -> dict[str, Any]:
+    """The options that read the same logs again from any directory. There are none for logs made in code."""
+    if isinstance(data, str | os.PathLike):
+        return {"data": str(Path(data).expanduser().absolute())}
+    if isinstance(data, Dataset) and os.path.exists(data.source):  # noqa: PTH110 (a source need not be a valid path)
+        return {"data": str(Path(data.source).absolute()), "columns": dataclasses.asdict(Columns(**data.columns))}
+    return {}
