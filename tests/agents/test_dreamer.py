@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 import torch
 
+import tiller
 from tiller import nn
 from tiller.agents import DreamerConfig
 from tiller.agents.dreamer import imagined_returns
-from tiller.core import Box, Discrete, Sequences, Setup, Specs, Step
+from tiller.core import Box, Discrete, Replay, Sequences, Setup, Specs, Step
 
 SHAPE = nn.WorldModelShape(recurrent=8, latents=2, classes=4, width=16, bins=41, standardise=False)
 SETUP = Setup(specs=Specs(observation=Box((1,)), action=Discrete(2)), updates=100)
@@ -121,3 +122,9 @@ def test_an_untrained_model_keeps_what_it_holds_for_ten_steps(blocks):
     for _ in range(10):
         states = torch.cat([rssm.advance(states, torch.zeros(2, 1)), states[:, 64:]], 1)
     assert (states[1] - states[0])[:64].mean() > 0.03  # Gates alone would leave 0.1 * 0.73 ** 10 = 0.004.
+
+
+def test_updates_per_step_is_said_to_do_nothing_beside_a_replay_ratio(tmp_path, caplog):
+    config = DreamerConfig(model=SHAPE, replay_ratio=1, replay=Replay(updates_per_step=5))
+    tiller.train(config, env="CartPole-v1", env_steps=4, out=tmp_path, eval_episodes=0, progress=False)
+    assert "agent.replay.updates_per_step has no effect while agent.replay_ratio is set" in caplog.text

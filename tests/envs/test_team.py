@@ -218,3 +218,31 @@ def test_which_names_import_a_module():
     ]
     unsafe = ["mine", "mine.world_v1", "mine:World-v0", "mine:make", "mpe2.simple_v3:env", "mpe2x.simple_v3", "mine ()"]
     assert [name for name in safe + unsafe if imports_module(name)] == unsafe
+
+
+class Paying(Shifts):
+    def __init__(self, payee):
+        super().__init__()
+        self.payee = payee
+
+    def step(self, actions):
+        observations, rewards, *rest = super().step(actions)
+        return observations, rewards | {self.payee: 100}, *rest
+
+
+def test_rewards_that_no_member_can_learn_from_are_reported():
+    policy = RandomPolicy(specs_from_env(Shifts))
+    with pytest.raises(TillerError, match="rewards to B, which possible_agents lacks"):
+        play_episodes(policy, lambda: Paying("B"), 1)
+    with pytest.warns(UserWarning, match="'b' was rewarded after it left"):
+        play_episodes(policy, lambda: Paying("b"), 1)
+
+
+@pytest.mark.parametrize(
+    ("space", "message"), [(spaces.Box(0, 1, (3,)), r"state has shape \(2,\), but"), ({}, "must be a Gymnasium space")]
+)
+def test_a_state_that_does_not_fit_is_named(space, message):
+    env = Shifts()
+    env.state_space, env.state = space, lambda: np.zeros(2)
+    with pytest.raises(TillerError, match=message):
+        make_env(lambda: env).reset()

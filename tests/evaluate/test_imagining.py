@@ -63,3 +63,9 @@ def test_what_cannot_be_predicted_is_refused(trained, tmp_path):
     clone = tiller.train(tiller.agents.BCConfig(hidden=(4,)), data=log, updates=1, out=tmp_path, progress=False)
     with pytest.raises(tiller.TillerError, match="no world model"):
         tiller.imagine(clone, data=log)
+
+
+@pytest.mark.parametrize("name", ["frames.jpg", "missing/frames.png"])
+def test_a_picture_that_cannot_be_written_is_refused_at_once(trained, tmp_path, name):
+    with pytest.raises(tiller.TillerError, match="in a folder that exists"):
+        tiller.imagine(trained[0], data=trained[1], picture=tmp_path / name)

@@ -84,7 +84,11 @@ class DreamerConfig:
     """Steps replayed for each step collected. If given, it sets replay.updates_per_step."""
     replay: Replay = field(default_factory=lambda: Replay(envs=4, updates_per_step=0.125))
 
-    needs: ClassVar = {"online": ("replay_ratio",), "images": ("model.channels",)}
+    needs: ClassVar = {
+        "online": ("replay_ratio",),
+        "images": ("model.channels",),
+        "not replay_ratio": ("replay.updates_per_step",),
+    }
     presets: ClassVar[Presets] = {
         "1m": _paper(512, 64, 4),
         "12m": _paper(2048, 256, 16),

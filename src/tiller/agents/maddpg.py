@@ -23,6 +23,7 @@ from tiller.core import (
     Update,
     settings,
 )
+from tiller.nn.team_critic import TeamCritic
 from tiller.nn.team_policy import TeamView
 
 
@@ -89,7 +90,7 @@ class MADDPG:
             sigma=config.noise_scale,
             theta=1.0 if config.noise == "gaussian" else 0.15,
         )
-        self.critic = nn.TeamCritic(self.policy, config.hidden, critics=config.critics, central=config.central)
+        self.critic = TeamCritic(self.policy, config.hidden, critics=config.critics, central=config.central)
         self.target_policy, self.target_critic = optim.make_target(self.policy), optim.make_target(self.critic)
         self.update_targets = optim.TargetUpdater(
             [self.target_policy, self.target_critic], [self.policy, self.critic], tau=config.tau

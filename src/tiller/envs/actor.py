@@ -8,7 +8,20 @@ import numpy as np
 import numpy.typing as npt
 import torch
 
-from tiller.core import Box, Discrete, Policy, Spec, Step, TillerError, Tree, execution_mode, lookup, to_numpy, to_torch
+from tiller.core import (
+    Box,
+    Discrete,
+    Policy,
+    Spec,
+    Step,
+    TillerError,
+    Tree,
+    execution_mode,
+    lookup,
+    team_members,
+    to_numpy,
+    to_torch,
+)
 from tiller.core.trees import map_tree
 from tiller.envs.episodes import policy_device
 
@@ -32,6 +45,8 @@ class Actor:
         others in it. Where the log's actions were labels, the answer is a label.
         Legal actions come from `action_mask`, or else from that key of a dict observation.
         """
+        if team_members(self._policy.specs) and not (isinstance(observation, Mapping) and "members" in observation):
+            raise TillerError("This policy is a whole team. Give each member an Actor of policy.member(name).")
         if not math.isfinite(reward):
             raise TillerError(f"The reward is {reward}, so no action was chosen.")
         if action_mask is None and isinstance(observation, Mapping) and "action_mask" in observation:

@@ -7,7 +7,8 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from tiller.core import Status, TillerError
+from tiller.core import Status, TillerError, warn_once
+from tiller.core.wording import listed
 
 
 def is_pettingzoo(env: Any) -> bool:
@@ -24,9 +25,9 @@ class TeamEnv(gym.Env[dict[str, Any], Mapping[str, Any]]):
                 "This PettingZoo environment takes turns (AEC), and a team needs a parallel one."
                 " Use its parallel_env, or pettingzoo.utils.aec_to_parallel."
             )
-        listed = getattr(env, "possible_agents", ())
-        self._agents = {str(agent): agent for agent in sorted(listed, key=str)}
-        if not listed or len(self._agents) != len(listed):
+        possible = getattr(env, "possible_agents", ())
+        self._agents = {str(agent): agent for agent in sorted(possible, key=str)}
+        if not possible or len(self._agents) != len(possible):
             raise TillerError("A PettingZoo environment must list its members in possible_agents, each name once.")
         self.env, self.members = env, list(self._agents)
         self.metadata, self.render_mode = dict(getattr(env, "metadata", {})), getattr(env, "render_mode", None)
@@ -40,14 +41,16 @@ class TeamEnv(gym.Env[dict[str, Any], Mapping[str, Any]]):
         }
         parts: dict[str, gym.Space[Any]] = {
             "members": spaces.Dict(seen),
-            "status": spaces.Box(0, int(max(Status)), (len(listed),), np.int8),
-            "rewards": spaces.Box(-np.inf, np.inf, (len(listed),)),
+            "status": spaces.Box(0, int(max(Status)), (len(possible),), np.int8),
+            "rewards": spaces.Box(-np.inf, np.inf, (len(possible),)),
         }
         if self._all_legal:
             parts["action_masks"] = spaces.Dict(
                 {name: spaces.MultiBinary(len(m)) for name, m in self._all_legal.items()}
             )
         self._has_state = getattr(env, "state_space", None) is not None
+        if self._has_state and not isinstance(env.state_space, gym.Space):
+            raise TillerError(f"The environment's state_space must be a Gymnasium space, not {env.state_space!r}.")
         if self._has_state:
             parts["state"] = env.state_space
         self.observation_space, self.action_space = spaces.Dict(parts), spaces.Dict(actions)
@@ -59,12 +62,16 @@ class TeamEnv(gym.Env[dict[str, Any], Mapping[str, Any]]):
         super().reset(seed=seed)
         observations, infos = self.env.reset(seed=seed, options=options or None)
         status = [Status.ACTING if agent in self.env.agents else Status.ABSENT for agent in self._agents.values()]
-        return self._show(status, observations, [0.0] * len(status), infos), {}
+        shown = self._show(status, observations, [0.0] * len(status), infos)
+        _require_shapes(shown, self.observation_space, "")
+        return shown, {}
 
     def step(self, action: Mapping[str, Any]) -> tuple[dict[str, Any], float, bool, bool, dict[str, Any]]:
         observations, rewards, terminations, truncations, infos = self.env.step(
             {agent: action[name] for name, agent in self._acting.items()}
         )
+        if strangers := rewards.keys() - self._agents.values():
+            raise TillerError(f"The environment gave rewards to {listed(strangers)}, which possible_agents lacks.")
         status, live = [], set(self.env.agents)
         for name, agent in self._agents.items():
             if agent in live and not (terminations.get(agent) or truncations.get(agent)):
@@ -73,6 +80,8 @@ class TeamEnv(gym.Env[dict[str, Any], Mapping[str, Any]]):
                 status.append(Status.TERMINATED if terminations.get(agent) else Status.TRUNCATED)
             else:
                 status.append(Status.ABSENT)
+                if rewards.get(agent):
+                    warn_once(f"'{name}' was rewarded after it left. That counts in scores, but is not learned from.")
         earned = [float(rewards.get(agent, 0)) for agent in self._agents.values()]
         ended, cut = Status.ACTING not in status, Status.TRUNCATED in status
         shown = self._show(status, observations, earned, infos)
@@ -118,6 +127,14 @@ class TeamEnv(gym.Env[dict[str, Any], Mapping[str, Any]]):
             return self.env.state()
         except NotImplementedError:
             raise TillerError("The environment has a state_space but no state(). Give it both, or neither.") from None
+
+
+def _require_shapes(value: Any, space: gym.Space[Any], path: str) -> None:
+    if isinstance(space, spaces.Dict):
+        for key, part in space.items():
+            _require_shapes(value[key], part, f"{path}.{key}".lstrip("."))
+    elif isinstance(space, spaces.Box) and np.shape(value) != space.shape:
+        raise TillerError(f"The environment's {path} has shape {np.shape(value)}, but its space says {space.shape}.")
 
 
 def _blank(space: gym.Space[Any]) -> Any:

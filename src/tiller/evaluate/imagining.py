@@ -18,7 +18,7 @@ from tiller.data.loading import DataSource, as_dataset
 from tiller.data.sequences import SequenceSampler
 from tiller.envs.making import EnvSource
 from tiller.evaluate.collecting import collect
-from tiller.training.run import RunSource, load_policy
+from tiller.training.run import Run, RunSource, load_policy
 
 _WINDOWS, _PICTURED, _FRAME_PIXELS = 128, 4, 64
 _MOST_STEPS = 1000
@@ -69,11 +69,14 @@ def imagine(
         raise TillerError("The observations hold no image to draw. Leave out --picture.")
     if picture is not None and Path(picture).exists():
         raise TillerError(f"{picture} exists, and nothing is overwritten. Choose another --picture.")
+    if picture is not None and not (Path(picture).suffix.lower() == ".png" and Path(picture).parent.is_dir()):
+        raise TillerError(f"--picture must name a .png file in a folder that exists, not {picture}.")
     with tempfile.TemporaryDirectory() as folder:
         if data is None:
             options = {"episodes": episodes, "seed": seed, "explore": True, "agent": agent, "encoder": encoder}
             data = load_dataset(collect(run, env=env, to=Path(folder) / "played-v0", **options))  # type: ignore[arg-type]
         log = fit_to_specs(as_dataset(data, columns), policy.specs, "the run")
+        horizon = max(min(horizon, int(log.lengths.max()) + 1 - context), 1)
         sampler = SequenceSampler(log, SequenceSampling(batch_size=_WINDOWS, length=context + horizon))
         batch = sampler[_starts(sampler.sizes, context, horizon, np.random.default_rng(seed))]
 
@@ -84,7 +87,9 @@ def imagine(
         path = next(iter(model.images))
         longest = counted.sum(1).argsort(descending=True, stable=True)[:_PICTURED]
         shown = slice(context + int(counted[longest].sum(1).min()))
-        _draw(real[path][longest, shown], guessed[path][longest, shown], context).save(picture, "PNG")
+        channels = real[path].shape[-1] // (Run(run).config["env_options"]["frame_stack"] or 1)
+        newest = (each[path][longest, shown, ..., -channels:] for each in (real, guessed))
+        _draw(torch.stack(list(newest), 1), context).save(picture, "PNG")
 
     def error(left: Tensor, right: Tensor) -> list[float]:
         squares = (left - right).square().mean(-1)[:, context:].where(counted, 0)
@@ -106,8 +111,7 @@ def predict(
     """The real signals, then the model's signals and rewards, from the likeliest latents. It sees `context` steps."""
     real = model.signals(batch.observation)
     embeddings = model.embed({path: signal[:, :context] for path, signal in real.items()}, 2)
-    actions = model.action_vector(model.scale_action(batch.previous_action))
-    actions[:, 0] = 0  # As at the start of a sequence in training.
+    actions = model.action_vector(model.scale_action(batch.previous_action)) * ~batch.first[..., None]
     states = [actions.new_zeros(len(actions), model.rssm.size)]
     for time, action in enumerate(actions.unbind(1)):
         if time < context:
@@ -129,10 +133,9 @@ def _starts(sizes: np.ndarray, context: int, horizon: int, random: np.random.Gen
     return (sizes.cumsum() - sizes)[episode] + drawn - (ends - choices)[episode]
 
 
-def _draw(real: Tensor, guessed: Tensor, context: int) -> PIL.Image.Image:
-    """Strips of frames (N, L, H, W, C) in pairs. The frames after the context have a red border."""
-    frames = (torch.stack([real, guessed], 1) + 0.5).clamp(0, 1)
-    frames = frames[..., -3:] if frames.shape[-1] % 3 == 0 else frames[..., [-1] * 3]  # The newest of a stack.
+def _draw(pairs: Tensor, context: int) -> PIL.Image.Image:
+    """Strips of real and imagined frames, (N, 2, L, H, W, C). Those after the context have a red border."""
+    frames = (pairs[..., [0, 1, 2] if pairs.shape[-1] >= 3 else [0, 0, 0]] + 0.5).clamp(0, 1)
     zoom = max(_FRAME_PIXELS // frames.shape[3], 1)
     frames = frames.repeat_interleave(zoom, 3).repeat_interleave(zoom, 4)
     *strips, height, width, _ = frames.shape

@@ -17,7 +17,6 @@ from tiller.nn.policies import DeterministicPolicy, GreedyPolicy, MLPPolicy, leg
 from tiller.nn.random_policy import RandomPolicy
 from tiller.nn.rssm import RSSM
 from tiller.nn.scalers import ActionScaler, ObservationScaler, RewardScaler, RewardScaling, RunningScaler, scaled_spec
-from tiller.nn.team_critic import TeamCritic
 from tiller.nn.team_policy import TeamPolicy
 from tiller.nn.temperature import Temperature
 from tiller.nn.transformer import CausalTransformer
@@ -50,7 +49,6 @@ __all__ = [
     "RunningScaler",
     "TanhDelta",
     "TanhNormal",
-    "TeamCritic",
     "TeamPolicy",
     "Temperature",
     "TwoHot",

@@ -123,9 +123,9 @@ class TeamPolicy(nn.Module):
             actions |= zip(cohort.names, actor.scale_action.inverse(scaled), strict=True)
         return Decision(action=actions, state=state)
 
-    def member(self, name: str) -> Policy:
+    def member(self, name: object) -> Policy:
         """A copy of one member's part, as an ordinary policy of that member's own observation and action."""
-        require_known(name, team_members(self.specs), "a member of this team")
+        require_known(name := str(name), team_members(self.specs), "a member of this team")
         actor = next(actor for actor in self._actors if name in actor.cohort.names)
         cohort = actor.cohort
         alone: nn.Module
