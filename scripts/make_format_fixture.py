@@ -1,0 +1,56 @@
+"""Stores a tiny run of every agent, stopped halfway, and a tiny log in each format that Tiller writes.
+
+Run it once for each new format, as `make_format_fixture.py tests/formats/format-N.zip`. Never remake an older one.
+"""
+
+import contextlib
+import json
+import shutil
+import signal
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+import tiller
+
+sys.path.append(str(Path(__file__).parents[1] / "tests" / "training"))
+from tiny_runs import CASES, QUIET, first_actions
+
+
+def store_run(name: str, log: tiller.Dataset) -> None:
+    config, given = CASES[name]
+    halfway = (given.get("updates", 0) + given.get("env_steps", 0)) / 2
+    options = given | ({"data": log} if "data" in given else {}) | QUIET
+    stop = [lambda event: signal.raise_signal(signal.SIGINT) if event.metrics["step"] >= halfway else None]
+    with contextlib.suppress(KeyboardInterrupt):
+        tiller.train(config, out=f"runs/{name}", preset="none", keep_checkpoints=1, callbacks=stop, **options)
+    run = tiller.Run(f"runs/{name}")
+    for unread in ("source.zip", "report.html", ".lock"):
+        (run.path / unread).unlink(missing_ok=True)
+    provenance = run.path / "provenance.json"
+    record = json.loads(provenance.read_text())
+    record["starts"][0] |= {"command": [], "directory": "."}
+    provenance.write_text(json.dumps(record))
+
+
+def main() -> None:
+    target = Path(sys.argv[1]).absolute()
+    if target.exists():
+        raise SystemExit(f"{target} is a promise already made.")
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        steps = np.arange(12)
+        observations = np.stack([np.cos(steps), np.sin(steps), steps / 4], 1, dtype=np.float32)
+        log = tiller.data.from_steps(observations, np.float32(steps[:, None] / 4 - 1), -steps, steps == 4, steps == 11)
+        for to in ("log.tiller", "log.parquet", "log-v0"):
+            tiller.convert(log, to=to)
+        for name in CASES:
+            store_run(name, log)
+        actions = {name: first_actions(f"runs/{name}") for name in CASES}
+        Path("actions.json").write_text(json.dumps(actions))
+        shutil.make_archive(str(target.with_suffix("")), "zip")
+
+
+if __name__ == "__main__":
+    main()
