@@ -151,3 +151,14 @@ def test_onednn_is_never_handed_a_weight_with_gaps(monkeypatch):
     monkeypatch.setattr(torch.ops.mkldnn, "_linear_pointwise", lambda x, weight, *rest: seen.append(weight))
     kernels.OneDnn().matmul(x[:, :64], x[:, :100])
     assert seen[0].is_contiguous() or seen[0].mT.is_contiguous()
+
+
+@pytest.mark.parametrize("members", [None, 2])
+def test_a_tall_batch_taken_in_blocks_matches_plain_autograd(members):
+    torch.manual_seed(0)
+    # With this many rows, some ReLU would sit on its kink, on one side in float32 and on the other in float64.
+    net = on(kernels.Aten(), nn.MLP(3, 2, (8, 8), members=members, activation=torch.tanh))
+    x = torch.randn(4100, 3, requires_grad=True)
+    fast, plain = net(x), reference(net, x)
+    torch.testing.assert_close(fast, plain.float())
+    torch.testing.assert_close(gradients(fast, net, x), gradients(plain, net, x), atol=1e-4, rtol=1e-4)

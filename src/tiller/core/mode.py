@@ -9,6 +9,7 @@ from tiller.core.errors import TillerError
 
 Mode: TypeAlias = Literal["rollout", "replay", "eval", "pretrain", "other"]
 
+_MODES = get_args(Mode)
 _mode: ContextVar[Mode] = ContextVar("tiller_execution_mode", default="other")
 
 
@@ -23,8 +24,8 @@ def execution_mode(name: Mode) -> Iterator[None]:
 
     A running normaliser can then learn while `current_mode() == "rollout"`, and hold still in "replay" and "eval".
     """
-    if name not in get_args(Mode):
-        raise TillerError(f"The execution mode must be one of {', '.join(get_args(Mode))}, got {name!r}.")
+    if name not in _MODES:
+        raise TillerError(f"The execution mode must be one of {', '.join(_MODES)}, got {name!r}.")
     token = _mode.set(name)
     try:
         yield

@@ -13,6 +13,7 @@ from tiller.nn.kernels import Activation, Kernel
 Subset: TypeAlias = Tensor | slice | None
 """Which members of an ensemble to compute: their indices, a slice, or None for all."""
 _FEW_ROWS = 64
+_BLOCK_ROWS = 1024  # Far taller activations miss the cache, and their memory is mapped afresh in each update.
 
 
 class Linear(nn.Module):
@@ -62,7 +63,12 @@ def stack(x: Tensor, layers: Sequence[Linear], activation: Activation = "relu", 
     if kernel and _suits_fast_path(rows, layers):
         dtypes = [kernel.dtype if layer.may_use_bf16 else torch.float32 for layer in layers]
         run = _FastStack.apply if torch.is_grad_enabled() else functools.partial(_FastStack.forward, None)
-        y = run(kernel, dtypes, activation, rows, *parameters)
+        if rows.shape[-2] >= 4 * _BLOCK_ROWS and rows.is_cpu and len(layers) > 1:
+            y = torch.cat(
+                [run(kernel, dtypes, activation, part, *parameters) for part in rows.split(_BLOCK_ROWS, -2)], -2
+            )
+        else:
+            y = run(kernel, dtypes, activation, rows, *parameters)
     else:
         y = _plain_stack(rows, parameters, activation)
     return y if flat else y.view(*x.shape[:-1], y.shape[-1])
