@@ -9,7 +9,7 @@ import statistics
 import tempfile
 import time
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import tiller
 
@@ -26,10 +26,13 @@ class Row(NamedTuple):
     """Updates if there is a log, and otherwise steps."""
     seeds: int
     frame_skip: int = 1
+    precision: Any = "auto"
+    context: int | None = None
 
     @property
     def name(self) -> str:
-        return f"{self.agent}-{self.env.split(':')[-1].rsplit('-', 1)[0].replace('dm_control/', 'dmc-').lower()}"
+        task = self.env.split(":")[-1].rsplit("-", 1)[0].replace("dm_control/", "dmc-").lower()
+        return f"{self.agent}-{task}-{self.precision}".removesuffix("-auto")
 
 
 ROWS = [
@@ -46,15 +49,22 @@ ROWS = [
     Row("sac", "Hopper-v5", None, 300_000, 1),
     *(Row("dreamer", env, None, 30_000, 2) for env in ("CartPole-v1", "Pendulum-v1")),
     Row("dreamer", "dm_control/cartpole-balance-v0", None, 25_000, 1, frame_skip=4),
-    Row("dreamer", "tasks:Catch-v0", None, 10_000, 2),
-    *(Row(agent, "tasks:Cue-v0", None, 8000, 2) for agent in ("dreamer", "ppo")),
+    Row("dreamer", "tasks:Catch-v0", None, 15_000, 2),
+    *(Row(agent, "tasks:Cue-v0", None, 16_000, 2) for agent in ("dreamer", "ppo")),
 ]
+COMPARED = [
+    Row("iql", "Pendulum-v1", PENDULUM, 10_000, 3),
+    Row("sac", "Pendulum-v1", None, 10_000, 3),
+    Row("dt", "Hopper-v5", HOPPER, 1000, 3, context=5),
+]
+ROWS += [row._replace(precision=precision) for row in COMPARED for precision in ("fp32", "bf16")]
 
 
 def score(row: Row, seed: int, logs: Path, out: Path) -> float:
     budget = {"data": logs / row.log, "updates": row.budget} if row.log else {"env_steps": row.budget}
-    started, config = time.process_time(), tiller.agents.CONFIGS[row.agent]()
-    world = {"env": row.env, "env_options": tiller.EnvOptions(frame_skip=row.frame_skip)}
+    config = tiller.agents.CONFIGS[row.agent](**{"context": row.context} if row.context else {})
+    started = time.process_time()
+    world = {"env": row.env, "precision": row.precision, "env_options": tiller.EnvOptions(frame_skip=row.frame_skip)}
     run = tiller.train(config, seed=seed, out=out, eval_episodes=0, threads=1, progress=False, **world, **budget)
     seconds, result = time.process_time() - started, tiller.eval(run, env=row.env, episodes=30, seed=1000).mean_return
     print(f"{row.name} seed {seed}: {result:,.1f} ({seconds:.0f} s of processor time)", flush=True)

@@ -1,138 +1,98 @@
-"""Tiller against d3rlpy on one thread, with the same data and the same sizes. Run it with `make bench`.
+"""Tiller against its peers, on the workloads of `contenders`. Run it with `make bench`. Linux only.
 
-The contenders take turns, and each ratio is the median over the rounds. Tiller's updates are timed through `train`,
-sampling, logging and checkpoints included. d3rlpy's are timed as a bare loop of `sample` and `update`.
+Each library has a process of its own, held to as many cores as threads. They take turns, and each ratio is the median
+over the rounds.
 """
 
 import argparse
+import collections
 import contextlib
 import functools
-import io
-import itertools
+import importlib
+import importlib.metadata
+import multiprocessing
+import os
 import statistics
-import subprocess
-import sys
-import tempfile
-import time
-from collections.abc import Callable
-from pathlib import Path
+from collections.abc import Mapping
+from concurrent.futures import Executor, ProcessPoolExecutor
 from typing import Any
 
-import h5py
-import numpy as np
-import torch
+from contenders import Timer
 
-import tiller
-from tiller.core import TransitionSampling, WindowSampling
-from tiller.training.hardware import use_threads
-
-with contextlib.redirect_stderr(io.StringIO()):
-    import d3rlpy
-
-STEPS, OBSERVATIONS, ACTIONS, EPISODE = 1_000_000, 17, 6, 1000
-Timer = Callable[[], float]
-
-
-def write_log(path: Path) -> dict[str, np.ndarray]:
-    random = np.random.default_rng(0)
-    arrays = {
-        "observations": random.standard_normal((STEPS, OBSERVATIONS), dtype=np.float32),
-        "actions": random.uniform(-1, 1, (STEPS, ACTIONS)).astype(np.float32),
-        "rewards": random.standard_normal(STEPS, dtype=np.float32),
-        "terminals": np.arange(STEPS) % EPISODE == EPISODE - 1,
-        "timeouts": np.zeros(STEPS, dtype=bool),
-    }
-    with h5py.File(path, "w") as file:
-        file.update(arrays)
-    return arrays
+PEERS: dict[str, tuple[Any, ...]] = {  # A module, and the arguments for its functions.
+    "d3rlpy": ("with_d3rlpy",),
+    "TorchRL eager": ("with_torchrl", False),
+    "TorchRL compiled": ("with_torchrl", True),
+    "SB3": ("with_baselines", "stable_baselines3"),
+    "SBX": ("with_baselines", "sbx"),
+}
+ALL_OFFLINE = ("d3rlpy", "TorchRL eager", "TorchRL compiled")
+TRAINING = {
+    "iql": ALL_OFFLINE,
+    "td3bc": ("d3rlpy",),
+    "cql": ("d3rlpy",),
+    "dt": ALL_OFFLINE,
+    "sac": ("SB3", "SBX"),
+    "ppo": ("SB3", "SBX"),
+}
+WORK = TRAINING | dict.fromkeys(("dt_action", "transitions", "windows"), ("d3rlpy",))
 
 
-def calls(function: Callable[[], Any], count: int) -> Timer:
-    def seconds_a_call() -> float:
-        function()
-        started = time.perf_counter()
-        for _ in range(count):
-            function()
-        return (time.perf_counter() - started) / count
-
-    return seconds_a_call
+def confine(threads: int) -> None:
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:threads])  # JAX has no other limit on its threads.
+    os.environ |= dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), str(threads))
+    os.environ["HF_HUB_OFFLINE"] = "1"
 
 
-def training(config: Any, data: tiller.Dataset, updates: int, precision: Any) -> Timer:
-    def seconds_an_update() -> float:
-        with tempfile.TemporaryDirectory() as out:
-            options = {"precision": precision, "threads": 1, "checkpoint_every": updates, "progress": False}
-            rows = tiller.train(config, data=data, updates=updates, out=out, **options).metrics
-        first, last = rows[len(rows) // 10], rows[-1]
-        return (last["seconds"] - first["seconds"]) / (last["updates"] - first["updates"])
-
-    return seconds_an_update
+@functools.cache
+def timer(work: str, module: str, *arguments: Any) -> Timer:
+    return getattr(importlib.import_module(f"contenders.{module}"), work)(*arguments)
 
 
-def acting(act: Callable[[np.ndarray, float], Any]) -> Timer:
-    return calls(functools.partial(act, np.zeros(OBSERVATIONS, dtype=np.float32), 0.0), 200)
+def one_round(work: str, module: str, *arguments: Any) -> float:
+    return timer(work, module, *arguments)()
 
 
-def workloads(arrays: dict[str, np.ndarray], data: tiller.Dataset, folder: Path) -> dict[str, tuple[Timer, Timer]]:
-    with contextlib.redirect_stdout(io.StringIO()):
-        buffer = d3rlpy.dataset.MDPDataset(**arrays)
-    iql = d3rlpy.algos.IQLConfig().create()
-    narrow = d3rlpy.models.VectorEncoderFactory([128], exclude_last_activation=True)
-    clipped = d3rlpy.optimizers.AdamWFactory(weight_decay=1e-4, clip_grad_norm=0.25)
-    dt = d3rlpy.algos.DecisionTransformerConfig(encoder_factory=narrow, optim_factory=clipped).create()
-    for peer in (iql, dt):
-        peer.build_with_dataset(buffer)
-    transitions = functools.partial(buffer.sample_transition_batch, 256)
-    windows = functools.partial(buffer.sample_trajectory_batch, 64, 20)
-    updates = {
-        "IQL": (calls(lambda: iql.update(transitions()), 60), tiller.agents.IQLConfig(), 300),
-        "DT": (calls(lambda: dt.update(windows()), 5), tiller.agents.DTConfig(), 12),
-    }
-    table = {
-        f"{name} update, {precision}": (theirs, training(config, data, count, precision))
-        for (name, (theirs, config, count)), precision in itertools.product(updates.items(), ("auto", "fp32"))
-    }
-    for name, theirs, request in (
-        ("Sample 256 transitions", transitions, TransitionSampling(batch_size=256, gamma=0.99)),
-        ("Sample 64 windows", windows, WindowSampling(batch_size=64, length=20)),
-    ):
-        table[name] = calls(theirs, 50), calls(tiller.data.make_sampler(data, request).sample, 1000)
-    full_context = tiller.agents.DTConfig(acting_context=20)  # As d3rlpy acts. The default is shorter.
-    run = tiller.train(full_context, data=data, updates=1, out=folder / "dt", progress=False)
-    table["DT action"] = acting(dt.as_stateful_wrapper(100.0).predict), acting(tiller.Actor(tiller.load_policy(run)))
-    return table
+def precisions() -> dict[str, str]:
+    """Each kernel to time, with the precision that chooses it. Without bf16, the default is fp32."""
+    from tiller.nn import choose_kernel
+
+    return {str(choose_kernel(precision)): precision for precision in ("auto", "fp32")}
 
 
-def peak_megabytes(agent: str, log: Path) -> float:
-    """Of a whole `tiller train` process. Linux only: `ru_maxrss` would count this large parent too."""
-    script = "import sys, tiller.cli; tiller.cli.main(sys.argv[1:]); print(open('/proc/self/status').read())"
-    flags = ["--data", str(log), "--updates", "20", "--threads", "1", "--out", str(log.parent / f"memory-{agent}")]
-    status = subprocess.run(
-        [sys.executable, "-c", script, "train", agent, *flags], capture_output=True, text=True, check=True
-    )
-    return int(status.stdout.split("VmHWM:")[1].split()[0]) * 1024 / 1e6
+def compare(work: str, peers: list[str], processes: Mapping[str, Executor], rounds: int) -> None:
+    kernels = processes["with_tiller"].submit(precisions).result()
+    own = {f"Tiller {kernel}": ("with_tiller", precision) for kernel, precision in kernels.items()}
+    own = own if work in TRAINING else {"Tiller": ("with_tiller",)}
+    seconds = collections.defaultdict(list)
+    for _ in range(rounds):
+        for name, (module, *arguments) in (own | {peer: PEERS[peer] for peer in peers}).items():
+            seconds[name].append(processes[module].submit(one_round, work, module, *arguments).result())
+    for name in own:
+        print(f"{work:12}{name:24}{1000 * statistics.median(seconds[name]):9.3f} ms")
+        for peer in peers:
+            ratios = [theirs / ours for theirs, ours in zip(seconds[peer], seconds[name], strict=True)]
+            ratio = f"{statistics.median(ratios):.2f} times ({min(ratios):.2f} to {max(ratios):.2f})"
+            print(f"{'':14}{peer:22}{1000 * statistics.median(seconds[peer]):9.3f} ms  {ratio}", flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--work", nargs="+", choices=WORK, default=list(WORK))
+    parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS))
+    parser.add_argument("--threads", nargs="+", type=int, default=[1, 2])
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--only", default="", help="run the workloads whose name holds this text")
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder, use_threads(1):
-        log = Path(folder) / "log.hdf5"
-        table = workloads(write_log(log), tiller.load_dataset(log), Path(folder))
-        kernels = f"auto is {tiller.nn.choose_kernel('auto')}, fp32 is {tiller.nn.choose_kernel('fp32')}"
-        print(f"torch {torch.__version__}, d3rlpy {d3rlpy.__version__}; {kernels}")
-        print(f"{'':24}{'d3rlpy ms':>10}{'Tiller ms':>11}  ratio (range)")
-        for name in (name for name in table if options.only in name):
-            rounds = [[timer() for timer in table[name]] for _ in range(options.rounds)]
-            theirs, ours = (1000 * statistics.median(column) for column in zip(*rounds, strict=True))
-            ratios = [peer / own for peer, own in rounds]
-            spread = f"({min(ratios):.2f} to {max(ratios):.2f})"
-            print(f"{name:24}{theirs:10.3f}{ours:11.3f}  {statistics.median(ratios):.2f} {spread}", flush=True)
-        if sys.platform == "linux" and options.only in "memory":
-            for agent in ("iql", "dt"):
-                print(f"Peak memory, {agent} on {STEPS:,} transitions: {peak_megabytes(agent, log):.0f} MB")
+    packages = ("torch", "d3rlpy", "torchrl", "stable-baselines3", "sbx-rl", "jax")
+    print(", ".join(f"{name} {importlib.metadata.version(name)}" for name in packages))
+    for threads in options.threads:
+        print(f"\nThreads: {threads}")
+        start = functools.partial(ProcessPoolExecutor, 1, multiprocessing.get_context("spawn"), confine, (threads,))
+        with contextlib.ExitStack() as stack:
+            modules = {"with_tiller", *(module for module, *_ in PEERS.values())}
+            processes = {module: stack.enter_context(start()) for module in modules}
+            for work in options.work:
+                compare(work, [peer for peer in WORK[work] if peer in options.peers], processes, options.rounds)
 
 
 if __name__ == "__main__":
