@@ -6,22 +6,26 @@ BIN := $(VENV)/bin
 # Installed first and alone. Left to resolve a range, pip takes the newest torch, with gigabytes of CUDA.
 TORCH := $(shell grep '^torch==' constraints.txt)
 
-.PHONY: setup demo test bench
+.PHONY: setup demo test docs bench
 
 setup: $(VENV)/.installed
 
 demo: setup
 	$(BIN)/tiller demo
 
-test: setup
+test: setup docs
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy src examples
 	$(BIN)/lint-imports
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4
 
+docs: setup
+	$(BIN)/mkdocs build --strict
+
 bench: $(BENCH_VENV)/.installed
 	$(BENCH_VENV)/bin/python benchmarks/speed.py
+	$(BENCH_VENV)/bin/python benchmarks/profiles.py
 	$(BENCH_VENV)/bin/python benchmarks/blocks.py
 
 $(VENV)/.installed: pyproject.toml constraints.txt
@@ -34,6 +38,7 @@ $(VENV)/.installed: pyproject.toml constraints.txt
 $(BENCH_VENV)/.installed: pyproject.toml constraints.txt
 	test -x $(BENCH_VENV)/bin/pip || $(PYTHON) -m venv $(BENCH_VENV)
 	$(BENCH_VENV)/bin/pip install $(TORCH)
-	$(BENCH_VENV)/bin/pip install $(TORCH) d3rlpy==2.8.1 torchrl
-	$(BENCH_VENV)/bin/pip install -c constraints.txt -e .
+	$(BENCH_VENV)/bin/pip install $(TORCH) d3rlpy==2.8.1 torchrl==0.15.0 transformers
+	$(BENCH_VENV)/bin/pip install $(TORCH) stable-baselines3==2.9.2 sbx-rl==0.28.0
+	$(BENCH_VENV)/bin/pip install -c constraints.txt -e '.[mujoco,multiagent]' matplotlib
 	touch $@
