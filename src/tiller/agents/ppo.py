@@ -59,12 +59,12 @@ class PPO:
         loss = ops.masked_mean(loss, samples.mask, pooled=True)
         optim.minimize(loss, self.optimizer, max_grad_norm=config.max_grad_norm)
         with torch.no_grad():
-            return (torch.stack([-gain, error, change.expm1() - change]) * samples.mask).sum((1, 2))
+            measured = torch.stack([-gain, error, change.expm1() - change]) * samples.mask
+            return measured.sum((1, 2)) / samples.mask.sum().clamp(min=1)
 
     def update(self, batch: Rollouts) -> Update:
         samples = self.model.prepare(batch)
-        totals = torch.stack([self.step(samples.take(rows)) for rows in self.model.minibatches(samples)]).sum(0)
-        means = totals / (self.config.epochs * samples.mask.sum()).clamp(min=1)
+        means = torch.stack([self.step(samples.take(rows)) for rows in self.model.minibatches(samples)]).mean(0)
         self.model.learn_scale(batch)
         self.scheduler.step()
         return Update(metrics=dict(zip(("policy_loss", "value_loss", "kl"), means, strict=True)))
