@@ -25,15 +25,16 @@ PEERS: dict[str, tuple[Any, ...]] = {  # A module, and the arguments for its fun
     "TorchRL compiled": ("with_torchrl", True),
     "SB3": ("with_baselines", "stable_baselines3"),
     "SBX": ("with_baselines", "sbx"),
+    "plain layers": ("with_tiller", "plain"),
 }
-ALL_OFFLINE = ("d3rlpy", "TorchRL eager", "TorchRL compiled")
+ALL_OFFLINE = ("d3rlpy", "TorchRL eager", "TorchRL compiled", "plain layers")
 TRAINING = {
     "iql": ALL_OFFLINE,
     "td3bc": ("d3rlpy",),
     "cql": ("d3rlpy",),
     "dt": ALL_OFFLINE,
     "sac": ("SB3", "SBX"),
-    "ppo": ("SB3", "SBX"),
+    "ppo": ("SB3", "SBX", "plain layers"),
 }
 WORK = TRAINING | dict.fromkeys(("dt_action", "transitions", "windows"), ("d3rlpy",))
 
@@ -89,7 +90,7 @@ def main() -> None:
         print(f"\nThreads: {threads}")
         start = functools.partial(ProcessPoolExecutor, 1, multiprocessing.get_context("spawn"), confine, (threads,))
         with contextlib.ExitStack() as stack:
-            modules = {"with_tiller", *(module for module, *_ in PEERS.values())}
+            modules = {module for module, *_ in PEERS.values()}
             processes = {module: stack.enter_context(start()) for module in modules}
             for work in options.work:
                 compare(work, [peer for peer in WORK[work] if peer in options.peers], processes, options.rounds)

@@ -3,6 +3,7 @@
 import functools
 import tempfile
 from typing import Any
+from unittest import mock
 
 import torch
 
@@ -23,17 +24,21 @@ def train(config: Any, **options: Any) -> list[dict[str, float]]:
         return tiller.train(config, out=out, threads=torch.get_num_threads(), **quiet, **options).metrics
 
 
-def training(config: Any, precision: str, *, updates: int = 0, **online: Any) -> Timer:
+def training(config: Any, precision: Any, *, updates: int = 0, **online: Any) -> Timer:
+    """The precision "plain" takes the kernel away, and so leaves the layers to torch's own autograd."""
+
     def seconds() -> float:
         budget = online or {"data": dataset(), "updates": updates, "held_out": 0}
-        first, *_, last = (row for row in train(config, precision=precision, **budget) if row["updates"])
+        kernel = None if precision == "plain" else tiller.nn.choose_kernel(precision)
+        with mock.patch.object(tiller.nn, "choose_kernel", return_value=kernel):
+            first, *_, last = (row for row in train(config, **budget) if row["updates"])
         return (last["seconds"] - first["seconds"]) / (last["step"] - first["step"])
 
     return seconds
 
 
-iql = functools.partial(training, agents.IQLConfig(), updates=300)
-td3bc = functools.partial(training, agents.TD3BCConfig(), updates=300)
+iql = functools.partial(training, agents.IQLConfig(), updates=200)
+td3bc = functools.partial(training, agents.TD3BCConfig(), updates=200)
 cql = functools.partial(training, agents.CQLConfig(), updates=20)
 dt = functools.partial(training, agents.DTConfig(), updates=10)
 sac = functools.partial(

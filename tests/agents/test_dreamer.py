@@ -7,7 +7,7 @@ import torch
 import tiller
 from tiller import nn
 from tiller.agents import DreamerConfig
-from tiller.agents.dreamer import imagined_returns
+from tiller.agents.dreamer import imagined_returns, replayed_returns
 from tiller.core import Box, Discrete, Replay, Sequences, Setup, Specs, Step
 
 SHAPE = nn.WorldModelShape(recurrent=8, latents=2, classes=4, width=16, bins=41, standardise=False)
@@ -28,6 +28,18 @@ def test_a_terminal_state_pays_its_reward_and_nothing_after_it_counts():
     returns, weights = imagined_returns(torch.full((2, 3), 3.0), continues, torch.full((2, 3), 50.0), 0.9, 0.95)
     assert returns[0, 0] == 3
     assert weights.tolist() == [[1, 0], [0, 0]]
+
+
+def test_replayed_returns_bootstrap_at_a_time_limit_and_stop_at_a_termination():
+    """Three episodes: states 0 to 2, which is cut; 3 and 4, which terminates; then 5 and 6. With gamma and lambda 0.5,
+    R1 = 2 + 0.5 * 30 = 17, R0 = 1 + 0.5 * (10 + 8.5) = 10.25, R3 = 4, and R5 = 6 + 0.5 * 70 = 41."""
+    place, blank = torch.arange(7)[None], torch.zeros(1, 7)
+    first = (place == 0) | (place == 3) | (place == 5)
+    flags = {"first": first, "terminal": place == 4, "observed": place >= 0}
+    batch = Sequences(observation=blank, previous_action=blank, reward=place.float() * ~first, **flags)
+    returns, known = replayed_returns(batch, 10.0 * (place + 1), 0.5, 0.5)
+    assert place[:, :-1][known].tolist() == [0, 1, 3, 5]
+    assert returns[known].tolist() == [10.25, 17, 4, 41]
 
 
 def coin_tosses(count):

@@ -41,6 +41,7 @@ def _paper(recurrent: int, width: int, classes: int) -> dict[str, Any]:
         "gamma": 1 - 1 / 333,
         "reading_weight": 1.0,
         "reward_weight": 1.0,
+        "replay_weight": 0.3,
         "replay": {"envs": 16, "updates_per_step": 0.5, "capacity": 5_000_000, "warmup_steps": 1024},
     }
 
@@ -68,6 +69,8 @@ class DreamerConfig:
     """How far a return trusts imagined rewards over the critic."""
     entropy_weight: NonNegative = 3e-4
     """The bonus for the actor's entropy, against returns that range over 1."""
+    replay_weight: NonNegative = 0.0
+    """The weight of the critic's error on replayed returns, beside that on imagined ones."""
     reading_weight: Positive = 5.0
     """The weight of the error in observations other than images."""
     reward_weight: Positive = 10.0
@@ -90,6 +93,8 @@ class DreamerConfig:
         "not replay_ratio": ("replay.updates_per_step",),
     }
     presets: ClassVar[Presets] = {
+        # Imagination misses slow drifts, such as a cart's towards the end of its track, and real returns show them.
+        "classic-control": {"gamma": 0.995, "replay_weight": 3.0, "tau": 0.1},
         "1m": _paper(512, 64, 4),
         "12m": _paper(2048, 256, 16),
         "25m": _paper(3072, 384, 24),
@@ -112,6 +117,14 @@ def imagined_returns(
     """
     returns = ops.lambda_return(rewards[:, 1:], values[:, 1:], gamma * continues[:, 1:], lam=lam)
     return returns, torch.cat([continues[:, :1], gamma * continues[:, 1:-1]], 1).cumprod(1)
+
+
+def replayed_returns(batch: Sequences, values: Tensor, gamma: float, lam: float) -> tuple[Tensor, Tensor]:
+    """From the `values` (B, L) of replayed states: the return of each but the last, and whether it has a successor."""
+    goes_on = ~batch.first[:, 1:]
+    cut = torch.nn.functional.pad(batch.first[:, 2:], (0, 1), value=True)
+    rewards, terminal = batch.reward[:, 1:], batch.terminal[:, 1:]
+    return ops.gae(rewards, values[:, :-1], values[:, 1:], terminal, cut, gamma=gamma, lam=lam).targets, goes_on
 
 
 class Dreamer:
@@ -159,13 +172,20 @@ class Dreamer:
         optim.minimize(total, self.model_optimizer, max_grad_norm=100)
         return states.detach(), {f"{name}_loss": loss for name, loss in losses.items()}
 
-    def learn_behaviour(self, start: Tensor, terminal: Tensor, masked: bool) -> dict[str, Tensor]:
+    def replay_loss(self, batch: Sequences, states: Tensor) -> Tensor:
+        value = self.critic(states)
+        returns, known = replayed_returns(batch, value.mean.detach(), self.config.gamma, self.config.lam)
+        return -ops.masked_mean(nn.TwoHot(value.logits[:, :-1], value.bins).log_prob(returns), known)
+
+    def learn_behaviour(self, batch: Sequences, replayed: Tensor) -> dict[str, Tensor]:
         config = self.config
+        chosen = torch.randperm(batch.first.numel(), device=replayed.device)[: -(-config.starts // world_size())]
+        start, masked = replayed.flatten(0, 1)[chosen], batch.action_mask is not None
         states, actions, masks = self.policy.imagine(start, config.horizon, masked=masked)
         value = self.critic(states)
         with torch.no_grad():
             continues = self.model.flags(states)[..., 0].sigmoid()
-            continues[:, 0] = ~terminal
+            continues[:, 0] = ~batch.terminal.flatten()[chosen]
             values, slow_values = value.mean, self.slow_critic(states).mean[:, :-1]
             returns, weights = imagined_returns(
                 self.model.reward(states).mean, continues, values, config.gamma, config.lam
@@ -179,6 +199,8 @@ class Dreamer:
         # The second target holds the critic near its slow copy, so that returns can use the critic itself.
         fit = nn.TwoHot(value.logits[:, :-1], value.bins).log_prob(torch.stack([returns, slow_values]))
         critic_loss = -(weights * fit.sum(0)).mean()
+        if config.replay_weight and config.length > 1:
+            critic_loss = critic_loss + config.replay_weight * self.replay_loss(batch, replayed)
         optim.minimize(policy_loss + critic_loss, self.behaviour_optimizer, max_grad_norm=100)
         self.update_slow_critic()
         return {
@@ -190,7 +212,5 @@ class Dreamer:
 
     def update(self, batch: Sequences) -> Update:
         states, metrics = self.learn_model(batch)
-        chosen = torch.randperm(batch.first.numel(), device=states.device)[: -(-self.config.starts // world_size())]
-        masked = batch.action_mask is not None
-        metrics |= self.learn_behaviour(states.flatten(0, 1)[chosen], batch.terminal.flatten()[chosen], masked)
+        metrics |= self.learn_behaviour(batch, states)
         return Update(metrics=detach(metrics))
