@@ -30,7 +30,7 @@ WORK = {name: getattr(with_tiller, name) for name in ("iql", "td3bc", "cql", "dt
 STAGES = {  # A moment belongs to the first of these whose functions include one that is running.
     "environment": {"_take", "_begin"},
     "acting": {"_collect"},
-    "sampling": {"advance"},
+    "sampling": {"Offline.advance", "OffPolicy.advance", "OnPolicy.advance"},
     "products": {"matmul", "_fused"},
     "optimiser": {"adamw_", "_follow", "joint_norm", "scale_"},
     "rest of backward": {"backward"},
@@ -51,7 +51,8 @@ def stage_shares(run: Callable[[], object]) -> dict[str, float]:
     since = [0.0]
 
     def note(number: int, frame: Any) -> None:
-        now, running = time.perf_counter(), {each.f_code.co_name for each, _ in traceback.walk_stack(frame)}
+        now, stack = time.perf_counter(), [each.f_code for each, _ in traceback.walk_stack(frame)]
+        running = {name for code in stack for name in (code.co_name, code.co_qualname)}
         if stage := next((stage for stage, functions in STAGES.items() if running & functions), None):
             spent[stage] += now - since[0]
         since[0] = time.perf_counter()

@@ -18,7 +18,7 @@ import matplotlib.pyplot as plt
 from speed import confine
 
 Curve = list[tuple[float, float]]
-TASKS = {"ppo": ("CartPole-v1", 100_000, 20), "sac": ("Pendulum-v1", 5000, 3)}  # Steps, and episodes in each mean.
+TASKS = {"ppo": ("CartPole-v1", 100_000, 20), "sac": ("Pendulum-v1", 4000, 3)}  # Steps, and episodes in each mean.
 LIBRARIES = {"Tiller": "tiller", "SB3": "stable_baselines3", "SBX": "sbx"}
 
 

@@ -53,8 +53,8 @@ ROWS = [
     *(Row(agent, "tasks:Cue-v0", None, 16_000, 2) for agent in ("dreamer", "ppo")),
 ]
 COMPARED = [
-    Row("iql", "Pendulum-v1", PENDULUM, 10_000, 3),
-    Row("sac", "Pendulum-v1", None, 10_000, 3),
+    Row("iql", "Pendulum-v1", PENDULUM, 5000, 3),
+    Row("sac", "Pendulum-v1", None, 8000, 3),
     Row("dt", "Hopper-v5", HOPPER, 1000, 3, context=5),
 ]
 ROWS += [row._replace(precision=precision) for row in COMPARED for precision in ("fp32", "bf16")]

@@ -26,7 +26,7 @@ class Kernel:
         return f"{self.name}-{'bf16' if self.dtype == torch.bfloat16 else 'fp32'}"
 
     def matmul(self, left: Tensor, right: Tensor) -> Tensor:
-        return left @ right
+        return torch.matmul(left, right)
 
     def linear(self, x: Tensor, weight: Tensor, bias: Tensor, activation: Activation) -> Tensor:
         y = self.matmul(x, weight.mT).add_(bias if bias.dim() == 1 else bias.unsqueeze(-2))
