@@ -102,7 +102,8 @@ def test_what_an_agent_says_it_needs_names_real_settings(config):
     names = tiller.core.config.dotted(tiller.training.defaults._field_defaults(config))
     known = {*names, *(name.split(".")[0] for name in names)}
     for condition, settings in getattr(config, "needs", {}).items():
-        assert set(settings) <= known and condition in {*known, *tiller.training.defaults._LACKING}
+        assert set(settings) <= known
+        assert condition.removeprefix("not ") in {*known, *tiller.training.defaults._LACKING}
 
 
 def test_a_long_run_reports_about_a_hundred_times_and_densely_at_first(tmp_path):
