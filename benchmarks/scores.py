@@ -1,4 +1,4 @@
-"""Trains and scores the agents of docs/benchmarks.md, with default settings, on one thread.
+"""Trains and scores the agents of docs/benchmarks.md, with default settings unless a row has others.
 
 A score is the mean return of 30 episodes seeded from 1000. Name rows by pattern: `scores.py "iql-*" --logs FOLDER`.
 """
@@ -27,7 +27,7 @@ class Row(NamedTuple):
     seeds: int
     frame_skip: int = 1
     precision: Any = "auto"
-    context: int | None = None
+    settings: dict[str, Any] | None = None
 
     @property
     def name(self) -> str:
@@ -49,20 +49,20 @@ ROWS = [
     Row("sac", "Hopper-v5", None, 300_000, 1),
     *(Row("dreamer", env, None, 30_000, 2) for env in ("CartPole-v1", "Pendulum-v1")),
     Row("dreamer", "dm_control/cartpole-balance-v0", None, 25_000, 1, frame_skip=4),
-    Row("dreamer", "tasks:Catch-v0", None, 15_000, 2),
+    Row("dreamer", "tasks:Catch-v0", None, 15_000, 2, settings={"entropy_weight": 0.01}),
     *(Row(agent, "tasks:Cue-v0", None, 16_000, 2) for agent in ("dreamer", "ppo")),
 ]
 COMPARED = [
     Row("iql", "Pendulum-v1", PENDULUM, 5000, 3),
     Row("sac", "Pendulum-v1", None, 8000, 3),
-    Row("dt", "Hopper-v5", HOPPER, 1000, 3, context=5),
+    Row("dt", "Hopper-v5", HOPPER, 1000, 3, settings={"context": 5}),
 ]
 ROWS += [row._replace(precision=precision) for row in COMPARED for precision in ("fp32", "bf16")]
 
 
 def score(row: Row, seed: int, logs: Path, out: Path) -> float:
     budget = {"data": logs / row.log, "updates": row.budget} if row.log else {"env_steps": row.budget}
-    config = tiller.agents.CONFIGS[row.agent](**{"context": row.context} if row.context else {})
+    config = tiller.agents.CONFIGS[row.agent](**row.settings or {})
     started = time.process_time()
     world = {"env": row.env, "precision": row.precision, "env_options": tiller.EnvOptions(frame_skip=row.frame_skip)}
     run = tiller.train(config, seed=seed, out=out, eval_episodes=0, threads=1, progress=False, **world, **budget)

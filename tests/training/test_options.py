@@ -3,6 +3,7 @@ import torch
 from safetensors.torch import load_file
 
 import tiller
+import tiller.training.defaults
 from tiller import TillerError, agents
 from tiller.cli import main
 from tiller.core import Replay
