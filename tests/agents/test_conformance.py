@@ -3,18 +3,20 @@ import pytest
 from tiller import agents
 from tiller.core import Replay
 from tiller.nn import WorldModelShape
-from tiller.testing import check_agent
+from tiller.testing import check_agent, check_saving
 
 SMALL = {"hidden": (32, 32), "batch_size": 64, "learning_rate": 3e-3}
 CRITIC = SMALL | {"gamma": 0.99, "n_step": 1, "tau": 0.1}
-# With one head, a transformer this small is slow to find that the return and the observation interact.
-TINY_TRANSFORMER = {"width": 32, "layers": 1, "heads": 4, "context": 2, "batch_size": 128, "learning_rate": 5e-3}
-REPLAY = Replay(envs=8, warmup_steps=800, updates_per_step=0.5)
+# With one head or faint returns, a transformer this small is slow to find that the return and the observation interact.
+TINY_TRANSFORMER = {"width": 32, "layers": 1, "heads": 4, "context": 2, "batch_size": 128, "learning_rate": 1e-2}
+TINY_TRANSFORMER |= {"return_scale": 2.0}
+# Each budget is just over twice its warm-up, so that the checks of seeding and saving get by on half, with few updates.
+REPLAY = Replay(envs=8, warmup_steps=800, updates_per_step=0.35)
 # A deterministic policy that follows a half-trained critic gets stuck where its tanh is flat, so the critic leads.
-PATIENT = CRITIC | {"tau": 0.5, "policy_delay": 8, "noise_scale": 0.5}
-PATIENT |= {"replay": Replay(envs=8, warmup_steps=800, updates_per_step=1)}
+PATIENT = CRITIC | {"tau": 1.0, "policy_delay": 16, "noise_scale": 0.5}
+PATIENT |= {"replay": Replay(envs=8, warmup_steps=1400, updates_per_step=1)}
 PATIENT_TEAM = CRITIC | {"tau": 0.3, "learning_rate": 1e-2, "policy_delay": 2, "output_penalty": 0.1}
-PATIENT_TEAM |= {"noise_scale": 0.5, "replay": Replay(envs=16, warmup_steps=800, updates_per_step=0.5)}
+PATIENT_TEAM |= {"noise_scale": 0.5, "replay": Replay(envs=16, warmup_steps=800, updates_per_step=0.3)}
 ROLLOUT = {"hidden": (32, 32), "envs": 16, "length": 16, "epochs": 4, "batch_size": 128, "gamma": 0.99, "lam": 0.9}
 TD3_GUARDS = {"policy_delay": 2, "target_noise": 0.2}
 CONTINUOUS, DISCRETE = {"actions": ["continuous"]}, {"actions": ["discrete"]}
@@ -22,10 +24,10 @@ CONTINUOUS, DISCRETE = {"actions": ["continuous"]}, {"actions": ["discrete"]}
 # Each agent's config, and the keywords for check_agent.
 AGENTS = {
     "bc": (agents.BCConfig(**SMALL, best_fraction=0.2), {"updates": 150}),
-    "dt": (agents.DTConfig(**TINY_TRANSFORMER, dropout=0.02), {"updates": 400}),
+    "dt": (agents.DTConfig(**TINY_TRANSFORMER, dropout=0.02), {"updates": 320}),
     "odt": (
         agents.ODTConfig(**TINY_TRANSFORMER, dropout=0.0, temperature=0.1, temperature_rate=1e-3, optimizer="adam"),
-        {"updates": 400},
+        {"updates": 320},
     ),
     "iql": (agents.IQLConfig(**CRITIC, reward_scaling="none"), {"updates": 300}),
     "td3bc": (agents.TD3BCConfig(**CRITIC, **TD3_GUARDS, policy_penalty=0.2), {"updates": 300} | CONTINUOUS),
@@ -34,12 +36,12 @@ AGENTS = {
         {"updates": 300} | CONTINUOUS,
     ),
     "cql": (agents.CQLConfig(**CRITIC, policy_rate=3e-3, penalty=0.1, samples=2), {"updates": 300}),
-    "sac": (agents.SACConfig(**CRITIC, temperature=0.3, policy_delay=2, replay=REPLAY), {"env_steps": 1400}),
-    "td3": (agents.TD3Config(**PATIENT), {"env_steps": 1600} | CONTINUOUS),
-    "ddpg": (agents.DDPGConfig(**PATIENT), {"env_steps": 1600} | CONTINUOUS),
+    "sac": (agents.SACConfig(**CRITIC, temperature=0.3, policy_delay=2, replay=REPLAY), {"env_steps": 1680}),
+    "td3": (agents.TD3Config(**PATIENT), {"env_steps": 2900} | CONTINUOUS),
+    "ddpg": (agents.DDPGConfig(**PATIENT), {"env_steps": 2900} | CONTINUOUS),
     "dqn": (
         agents.DQNConfig(**CRITIC | {"n_step": 3}, epsilon=0.05, exploration=0.2, replay=REPLAY),
-        {"env_steps": 1400} | DISCRETE,
+        {"env_steps": 1680} | DISCRETE,
     ),
     "dreamer": (
         agents.DreamerConfig(
@@ -53,7 +55,7 @@ AGENTS = {
         ),
         {"updates": 450},
     ),
-    "maddpg": (agents.MADDPGConfig(**PATIENT_TEAM), {"env_steps": 1200, "team": True}),
+    "maddpg": (agents.MADDPGConfig(**PATIENT_TEAM), {"env_steps": 1680, "team": True}),
     "ppo": (agents.PPOConfig(**ROLLOUT, learning_rate=1e-2, clip=0.2, entropy_weight=0), {"env_steps": 4096}),
     "trpo": (
         agents.TRPOConfig(**ROLLOUT, learning_rate=1e-2, max_kl=0.03, damping=0.1, solver_steps=5),
@@ -67,3 +69,7 @@ def test_built_in_agent_conforms(name):
     config, options = AGENTS[name]
     assert type(config) is agents.CONFIGS[name]
     check_agent(config, **options)
+
+
+def test_a_transformer_keeps_the_return_scale_that_it_takes_from_the_logs():
+    check_saving(agents.DTConfig(**TINY_TRANSFORMER | {"return_scale": None}), updates=2, **CONTINUOUS)

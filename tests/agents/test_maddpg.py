@@ -31,6 +31,7 @@ MIXED = {
 PAIR = {"a": (VECTOR, CHOICE), "b": (VECTOR, CHOICE)}
 TINY = {"hidden": (8,), "batch_size": 64, "n_step": 1, "replay": Replay(envs=2, warmup_steps=8, updates_per_step=0.25)}
 QUIET = {"eval_episodes": 0, "checkpoint_every": 10**6, "threads": 1, "progress": False}
+DRAWS = 16_000
 
 
 class World(ParallelEnv):
@@ -215,11 +216,11 @@ def test_policy_delay_holds_the_actors_and_the_targets():
 
 
 def explored(agent, batch, steps=1, **changes):
-    observation = map_tree(lambda leaf: leaf[:1].expand(4000, *leaf.shape[1:]), batch.observation) | changes
-    state, actions = agent.policy.initial_state(4000), []
+    observation = map_tree(lambda leaf: leaf[:1].expand(DRAWS, *leaf.shape[1:]), batch.observation) | changes
+    state, actions = agent.policy.initial_state(DRAWS), []
     for _ in range(steps):
         with torch.no_grad():
-            decision = agent.policy.act(Step(observation=observation, reward=torch.zeros(4000)), state, explore=True)
+            decision = agent.policy.act(Step(observation=observation, reward=torch.zeros(DRAWS)), state, explore=True)
         state, actions = decision.state, [*actions, decision.action["a"]]
     return actions
 
@@ -227,9 +228,9 @@ def explored(agent, batch, steps=1, **changes):
 def test_exploration_mixes_the_softmax_with_even_legal_draws():
     agent, batch = build(PAIR, epsilon=0.4)
     make_constant(agent.policy.actors[0].net, 9, 0, np.log(9), 0, 0, 0)
-    legal = torch.tensor([0, 1, 1]).expand(4000, 3)
+    legal = torch.tensor([0, 1, 1]).expand(DRAWS, 3)
     (action,) = explored(agent, batch, action_masks={"a": legal, "b": legal})
-    assert ((action - 5).bincount() / 4000).tolist() == [
+    assert ((action - 5).bincount() / DRAWS).tolist() == [
         0,
         pytest.approx(0.26, abs=0.02),
         pytest.approx(0.74, abs=0.02),

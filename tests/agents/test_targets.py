@@ -103,7 +103,7 @@ def test_continuous_sac_target():
     make_constant(agent.policy, [0, -99])  # The deviation is e^-5, where tanh is as good as straight.
     make_constant(agent.critic.target, [5, 3])
     entropy = math.log(2 * math.pi * math.e) / 2 - 5
-    target = agent.target(transitions([0.0], rows=10_000)).mean().item()
+    target = agent.target(transitions([0.0], rows=20_000)).mean().item()
     assert target == pytest.approx(1 + 0.5 * (3 + 2 * entropy), abs=0.03)
 
 

@@ -44,16 +44,26 @@ def chain(episodes, going=0.5):
 
 
 @pytest.fixture(scope="module")
-def tabular():
+def long_chain():
+    return chain(4000)
+
+
+@pytest.fixture(scope="module")
+def tabular(long_chain):
     once = Rule(CHAIN, lambda step, time: (time == 0).long(), counts=True)
-    return tiller.estimate(always(QUIT), always(GO), once, data=chain(4000), gamma=0.9, episodes=2000, updates=400)
+    return tiller.estimate(always(QUIT), always(GO), once, data=long_chain, gamma=0.9, episodes=2000, updates=400)
 
 
-def test_both_estimators_find_a_known_value(tabular):
-    # V = 1 + 0.9 (V + 4) / 2. In the logs state 1 is worth 1.5, and V = -1 / 2 + (1 + 0.9 (V + 1.5) / 2) / 2.
+def test_both_estimators_find_a_known_value(tabular, long_chain):
+    # V = 1 + 0.9 ((1 - p) V + 4 p). The chance p of state 1 is 1 / 2, but a fit can know only its share in the logs.
+    p = long_chain.observations.sum() / (long_chain.steps - long_chain.episodes)
+    truth = (1 + 3.6 * p) / (0.1 + 0.9 * p)
     for found in (tabular, tabular.rollouts, tabular.fitted_q):
-        assert found.value == pytest.approx(2.8 / 0.55, abs=0.1)
-        assert found.low < 2.8 / 0.55 < found.high < found.low + 0.6
+        assert found.value == pytest.approx(truth, abs=0.1)
+        # A sound 90% interval misses one time in ten, but not by several margins. Sampling alone errs by 0.018.
+        for margin in (found.value - found.low, found.high - found.value):
+            assert max(0.01, abs(found.value - truth) / 4) < margin < 0.3
+    # In the logs state 1 is worth 1.5, and V = -1 / 2 + (1 + 0.9 (V + 1.5) / 2) / 2. No fit enters this interval.
     assert tabular.behaviour_low < 0.3375 / 0.775 < tabular.behaviour_high < tabular.behaviour_low + 0.15
     assert (tabular.outside_support, tabular.warnings) == (0, [])
 
@@ -73,7 +83,7 @@ def test_continuous_states_are_valued_over_the_logs_horizon_and_in_their_units()
         [{"observations": x, "actions": a, "rewards": x[:, 0]} for x, a in zip(levels, moves, strict=True)]
     )
     rising = Rule(data.specs, lambda step, time: torch.full((len(time), 1), 0.5))
-    found = tiller.estimate(rising, data=data, gamma=1, episodes=300, updates=500)
+    found = tiller.estimate(rising, data=data, gamma=1, episodes=300, updates=300)
     truth = 20 * levels[:, 0].mean() + 0.5 * 190
     assert found.horizon == 20 and found.behaviour_value == pytest.approx(levels.sum(1).mean())
     assert found.value == pytest.approx(truth, abs=25) and found.fitted_q.value == pytest.approx(truth, abs=40)

@@ -31,7 +31,7 @@ def trained(tmp_path_factory):
     folder = tmp_path_factory.mktemp("sunrise")
     log = tiller.collect("random", env=Sunrise, episodes=3, to=folder / "log-v0")
     config = tiller.agents.DreamerConfig(model=SHAPE, batch_size=4, length=5, horizon=2, learning_rate=0.02)
-    return tiller.train(config, data=log, updates=80, out=folder / "run", threads=1, progress=False), log
+    return tiller.train(config, data=log, updates=130, out=folder / "run", threads=1, progress=False), log
 
 
 def test_errors_by_horizon_end_with_the_episodes_and_frames_are_drawn(trained, tmp_path):

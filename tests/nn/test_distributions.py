@@ -20,7 +20,7 @@ def test_two_hot_has_the_values_worked_out_by_hand():
     two_hot = TwoHot(torch.tensor([0, 0.25, 0.75]).log(), ops.two_hot_bins(-2, 2, 3))
     assert [two_hot.mean.item(), two_hot.mode.item()] == pytest.approx([1.5, 2])
     assert two_hot.log_prob(torch.tensor(1.0)).item() == pytest.approx(math.log(0.25 * 0.75) / 2)
-    assert two_hot.sample((10_000,)).mean().item() == pytest.approx(1.5, abs=0.03)
+    assert two_hot.sample((30_000,)).mean().item() == pytest.approx(1.5, abs=0.03)
 
 
 def test_a_fitted_two_hot_has_the_mean_of_its_targets_even_with_symexp_bins():
@@ -40,13 +40,13 @@ def test_the_tanh_normal_density_integrates_to_one(loc, scale, low, width):
 
 
 def test_tanh_normal_samples_follow_the_normal():
-    u = ((TanhNormal(torch.tensor([0.3]), 0.5, 0, 4).sample((20_000,)) - 2) / 2).atanh()
+    u = ((TanhNormal(torch.tensor([0.3]), 0.5, 0, 4).sample((80_000,)) - 2) / 2).atanh()
     assert [u.mean().item(), u.std().item()] == pytest.approx([0.3, 0.5], abs=0.01)
 
 
 @pytest.mark.parametrize("draw", ["sample", "rsample"])
 def test_own_saturated_samples_are_scored_exactly(draw):
-    normal = TanhNormal(torch.full((2000, 1), 20.0), 1.0)
+    normal = TanhNormal(torch.full((4000, 1), 20.0), 1.0)
     assert normal.log_prob(getattr(normal, draw)()).mean().item() == pytest.approx(37.195, abs=0.2)
 
 
@@ -132,7 +132,7 @@ def test_a_legal_categorical_agrees_with_torchs_own():
     logits, mask = torch.tensor([[0.0, 1.0, 2.0], [3.0, 0.0, 0.0]]), torch.tensor([[1, 1, 0], [1, 1, 1]]).bool()
     ours = legal_categorical(logits, mask)
     theirs = torch.distributions.Categorical(logits=logits.masked_fill(~mask, -torch.inf))
-    drawn = ours.sample((5000,))
+    drawn = ours.sample((20_000,))
     torch.testing.assert_close(torch.nn.functional.one_hot(drawn).float().mean(0), theirs.probs, atol=0.02, rtol=0)
     for value in (drawn[0], drawn[:4]):
         torch.testing.assert_close(ours.log_prob(value), theirs.log_prob(value))

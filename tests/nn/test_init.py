@@ -7,7 +7,7 @@ from tiller.nn.init import init_truncated_normal_
 
 @pytest.mark.parametrize(
     ("layer", "fans"),
-    [(nn.Linear(300, 100), 400), (nn.Conv2d(32, 64, 4), 96 * 16), (nn.ConvTranspose1d(128, 64, 3), 192 * 3)],
+    [(nn.Linear(600, 200), 800), (nn.Conv2d(64, 128, 4), 192 * 16), (nn.ConvTranspose1d(256, 128, 3), 384 * 3)],
 )
 def test_weights_have_the_variance_asked_for_after_a_cut_at_two_deviations(layer, fans):
     init_truncated_normal_(nn.Sequential(layer), generator=torch.Generator().manual_seed(0))

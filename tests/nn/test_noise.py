@@ -31,7 +31,7 @@ def test_noise_is_shaped_like_the_action_whatever_the_key_order(kind, batch):
 )
 def test_spread_and_correlation_in_time(kind, std, correlation):
     torch.manual_seed(0)
-    noise = kind(Box(()), 20_000)
+    noise = kind(Box(()), 60_000)
     last = torch.stack([noise() for _ in range(40)][-2:])
     assert last.std().item() == pytest.approx(std, rel=0.02)
     assert last.corrcoef()[0, 1].item() == pytest.approx(correlation, abs=0.02)

@@ -96,6 +96,6 @@ def test_a_policy_of_its_own_draws_acts_by_the_mean_of_what_the_environment_was_
     policy = nn.MLPPolicy(Setup(specs=specs), (), from_own_draws=True).requires_grad_(False)
     policy.net.layers[0].bias.copy_(torch.tensor([3.0, -0.3]))
     policy.log_std.copy_(torch.tensor([-1.0, 0.5]))
-    step = Step(observation=torch.zeros(100_000, 1), reward=torch.zeros(100_000))
+    step = Step(observation=torch.zeros(200_000, 1), reward=torch.zeros(200_000))
     sent, best = (policy.act(step, {}, explore=explore).action for explore in (True, False))
     torch.testing.assert_close(best[0], sent.mean(0), atol=0.02, rtol=0)

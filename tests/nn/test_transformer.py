@@ -53,7 +53,7 @@ def test_no_token_sees_a_later_one():
 
 
 def test_dropout_has_its_rate_keeps_the_mean_and_follows_torchs_seed():
-    dropout, x = nn.CausalTransformer(8, 1, dropout=0.1).dropout, torch.ones(200_001)
+    dropout, x = nn.CausalTransformer(8, 1, dropout=0.1).dropout, torch.ones(400_001)
     torch.manual_seed(0)
     first, second = dropout(x), dropout(x)
     torch.manual_seed(0)

@@ -7,7 +7,7 @@ from tiller import ops
 from tiller.core.errors import TillerError
 from tiller.core.specs import Box, Discrete
 
-LOGITS = torch.tensor([0.1, 0.2, 0.7]).log().expand(20_000, 3)
+LOGITS = torch.tensor([0.1, 0.2, 0.7]).log().expand(60_000, 3)
 
 
 @pytest.fixture(autouse=True)
@@ -37,7 +37,7 @@ def test_each_row_can_have_its_own_epsilon():
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_gumbel_noise_has_the_right_moments(dtype):
-    noise = ops.gumbel_noise(torch.empty(200_000, dtype=dtype)).double()
+    noise = ops.gumbel_noise(torch.empty(1_000_000, dtype=dtype)).double()
     assert [noise.mean().item(), noise.var().item()] == pytest.approx([0.5772, math.pi**2 / 6], abs=0.02)
 
 

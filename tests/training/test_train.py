@@ -86,7 +86,7 @@ def test_a_seed_fixes_the_run_and_the_callers_generator_is_left_alone(train):
 
 
 def test_cloning_learns_without_an_environment(train):
-    actor = tiller.Actor(tiller.load_policy(train(BCConfig(hidden=(8,), batch_size=8, learning_rate=0.1), updates=40)))
+    actor = tiller.Actor(tiller.load_policy(train(BCConfig(hidden=(8,), batch_size=8, learning_rate=0.1), updates=80)))
     assert [actor([90.0])[0], actor([110.0])[0]] == pytest.approx([-0.5, 0.5], abs=0.05)
 
 

@@ -56,7 +56,9 @@ def as_if_killed(run, kept, to):
 
 def assert_same_tensors(one, other, atol=0):
     for name in ("agent", "policy"):
-        files = (load_file(run.checkpoints[-1] / f"{name}.safetensors") for run in (one, other))
+        files = [load_file(run.checkpoints[-1] / f"{name}.safetensors") for run in (one, other)]
+        if atol:  # A bias on attention's keys has no true gradient, and Adam scales its rounding up to whole steps.
+            files = [{key: value for key, value in each.items() if not key.endswith("key.bias")} for each in files]
         torch.testing.assert_close(*files, rtol=atol, atol=atol)
 
 
