@@ -19,9 +19,12 @@ RESULTS = ("demonstration", "estimating", "evaluate", "sweeping")
 # Members that other parts of Tiller use, and that may change.
 INTERNAL = {
     "Collector": "collect load_state_dict masked state_dict stride",
-    "Dataset": "action_owner arrays columns locate locate_observation notes parts",
+    "Dataset": "action_owner arrays baseline columns limit_excess locate locate_observation notes parts summarise"
+    " summary",
     "Linear": "extra_repr fast_dtype",
     "MLPPolicy": "choice remember",
+    "PlantSummary": "choices facts",
+    "Task": "expressions limit_expressions observed readings seconds tags time_columns words",
     "ReplaySampler": "changed_rows load_rows load_state_dict state_dict truncate",
     "TeamPolicy": "best_actions forward relaxed_actions scale_actions view",
     "WorldModel": "action_vector embed observe signals",

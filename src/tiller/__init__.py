@@ -6,13 +6,14 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from tiller import agents, core, data, envs, nn, ops, optim, testing
     from tiller.core import TillerError, preset
-    from tiller.data import Columns, Dataset, convert, inspect, load_dataset
+    from tiller.data import Columns, Dataset, convert, init, inspect, load_dataset
     from tiller.demonstration import demo
     from tiller.envs import Actor, EnvOptions
     from tiller.estimating import estimate
     from tiller.evaluate import collect, eval, imagine
     from tiller.exporting import export
     from tiller.sweeping import sweep
+    from tiller.tasks import Task
     from tiller.training import Event, Run, load_policy, report, resume, run_snapshot, train
 
 _HOMES = {
@@ -22,6 +23,7 @@ _HOMES = {
     "EnvOptions": "envs",
     "Event": "training",
     "Run": "training",
+    "Task": "tasks",
     "TillerError": "core",
     "collect": "evaluate",
     "convert": "data",
@@ -30,6 +32,7 @@ _HOMES = {
     "eval": "evaluate",
     "export": "exporting",
     "imagine": "evaluate",
+    "init": "data",
     "inspect": "data",
     "load_dataset": "data",
     "load_policy": "training",
@@ -48,6 +51,7 @@ __all__ = [
     "EnvOptions",
     "Event",
     "Run",
+    "Task",
     "TillerError",
     "agents",
     "collect",
@@ -60,6 +64,7 @@ __all__ = [
     "eval",
     "export",
     "imagine",
+    "init",
     "inspect",
     "load_dataset",
     "load_policy",

@@ -42,6 +42,7 @@ class SequenceSettings:
     target_mode: Literal["falling", "constant"] = "falling"
     """Whether the return asked for falls by each reward received."""
 
+    default_updates: ClassVar = (2_000, 5_000)
     stored_settings: ClassVar[tuple[str, ...]] = ("return_scale",)
     paper: ClassVar[Mapping[str, Any]] = {
         "acting_context": 5,

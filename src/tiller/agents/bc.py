@@ -1,5 +1,7 @@
 """Behaviour cloning: do what the logs did, or what their best episodes did."""
 
+from typing import ClassVar
+
 from tiller import nn, optim
 from tiller.core import Count, NonNegative, Positive, PositiveShare, Setup, Update, Windows, WindowSampling, settings
 
@@ -18,6 +20,8 @@ class BCConfig:
     """AdamW's decoupled decay. Where logs mix several policies, it keeps the clone from following each one's quirks."""
     best_fraction: PositiveShare = 1.0
     """Clone only this share of the episodes, those with the highest returns."""
+
+    default_updates: ClassVar = (5_000, 20_000)
 
     def build(self, setup: Setup) -> "BC":
         return BC(self, setup)

@@ -57,6 +57,7 @@ class CQLConfig:
     """Discrete actions: the chance of a random one online."""
     replay: Replay = field(default_factory=Replay)
 
+    default_updates: ClassVar = (10_000, 50_000)
     needs: ClassVar = {"continuous": ("policy_rate", "samples"), "discrete": ("epsilon",), "online": ("epsilon",)}
     presets: ClassVar[Presets] = {
         "classic-control": {

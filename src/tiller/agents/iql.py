@@ -52,6 +52,7 @@ class IQLConfig:
     """return-range puts the best and worst logged returns 1,000 apart; standard gives mean 0 and deviation 1."""
     replay: Replay = field(default_factory=Replay)
 
+    default_updates: ClassVar = (20_000, 100_000)
     stored_settings: ClassVar = ("reward_scaling",)
     needs: ClassVar = {"logs": ("reward_scaling",)}
     presets: ClassVar[Presets] = {

@@ -6,7 +6,7 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from tiller import optim
+from tiller import nn, optim
 from tiller.agents._td import Critic, DeterministicActor, td_loss
 from tiller.core import (
     Box,
@@ -39,6 +39,10 @@ class TD3BCConfig:
     """Transitions in each update."""
     learning_rate: Positive = 3e-4
     """Adam's rate, for the policy and the critics."""
+    final_rate: Share = 1.0
+    """The share of that rate that a cosine decay reaches at the end, unless the run goes on online."""
+    reward_scaling: nn.RewardScaling = "none"
+    """unit-free makes learning independent of the rewards' unit, and of their offset if no episode terminates."""
     gamma: Share = 0.99
     """The discount for each step."""
     n_step: Count = 3
@@ -61,7 +65,9 @@ class TD3BCConfig:
     """The deviation of the Gaussian exploration noise online."""
     replay: Replay = field(default_factory=Replay)
 
-    needs: ClassVar = {"online": ("online_penalty", "noise_scale")}
+    default_updates: ClassVar = (20_000, 100_000)
+    stored_settings: ClassVar = ("reward_scaling",)
+    needs: ClassVar = {"logs": ("reward_scaling", "final_rate"), "online": ("online_penalty", "noise_scale")}
     presets: ClassVar[Presets] = {
         "classic-control": {
             "hidden": (64, 64),
@@ -106,14 +112,30 @@ class TD3BC:
         self.policy = self.actor.policy
         self.critic = Critic(setup, config.hidden, members=2, layer_norm=config.layer_norm, rate=rate, tau=config.tau)
         self.improve_when_due = Periodic(self.improve, config.policy_delay)
+        # A part that its setting turns off has no stored tensors.
+        scale_reward = (
+            None if config.reward_scaling == "none" else nn.RewardScaler.named(config.reward_scaling, setup.statistics)
+        )
+        total, floor = max(setup.updates, 1), 1.0 if setup.env_steps else config.final_rate
+        self.schedulers = [
+            optim.Scheduler(part.optimizer, lambda step: optim.cosine_decay(step, total, floor))
+            for part in ((self.actor, self.critic) if config.final_rate < 1 else ())
+        ]
         self.sampling = TransitionSampling(
             batch_size=config.batch_size,
             gamma=config.gamma,
             n_step=config.n_step,
+            reward_scaler=scale_reward,
             with_next_action=config.critic_penalty > 0,
             replay=config.replay,
         )
-        self.parts = optim.Bundle(actor=self.actor.parts, critic=self.critic.parts, delay=self.improve_when_due)
+        self.parts = optim.Bundle(
+            actor=self.actor.parts,
+            critic=self.critic.parts,
+            delay=self.improve_when_due,
+            scale_reward=scale_reward,
+            schedulers=self.schedulers,
+        )
         self.state_dict, self.load_state_dict = self.parts.state_dict, self.parts.load_state_dict
 
     def penalty(self, weight: float, action: Tensor, logged: Tensor) -> Tensor:
@@ -143,4 +165,6 @@ class TD3BC:
         loss, errors = td_loss(self.critic.net(observation, self.policy.scale_action(batch.action)), target, batch)
         optim.minimize(loss, self.critic.optimizer)
         metrics = self.improve_when_due(observation, batch.action) or {}
+        for scheduler in self.schedulers:
+            scheduler.step()
         return Update(metrics={"critic_loss": loss.detach(), "q": target.mean(), **metrics}, errors=errors)

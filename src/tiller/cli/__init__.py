@@ -11,6 +11,7 @@ __all__ = ["main"]
 
 _COMMANDS = {
     "demo": "train a Decision Transformer on a log that ships with Tiller",
+    "init": "draft a task file from a plant's export",
     "inspect": "show what a log holds",
     "convert": "rewrite a log as Minari, Parquet or a memory-mapped store",
     "train": "train an agent",

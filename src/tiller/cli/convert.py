@@ -19,6 +19,8 @@ class Arguments:
     """A new path: NAME.tiller for a store, NAME.parquet for Parquet, or NAME-v0 for Minari."""
     format: Format | None = None
     """What to write, whatever --to ends in."""
+    task: str | None = None
+    """A task file, which says how to read a plant's own export."""
     json: bool = False
     """Print one JSON object."""
     columns: Columns = field(default_factory=Columns)
@@ -27,7 +29,9 @@ class Arguments:
 def main(argv: list[str]) -> None:
     given = parse(Arguments, "convert", argv)
     print_result(
-        lambda: convert(given.path, to=given.to, format=given.format, columns=given.columns), given.json, _as_text
+        lambda: convert(given.path, to=given.to, format=given.format, columns=given.columns, task=given.task),
+        given.json,
+        _as_text,
     )
 
 

@@ -17,6 +17,8 @@ class Arguments:
     """The runs' folders, or checkpoints in them."""
     data: str
     """The logs: a file, a folder, a pattern or a Minari id."""
+    task: str | None = None
+    """A task file to read the logs with. By default the run's own."""
     gamma: float = 0.99
     """The discount."""
     horizon: int | None = None

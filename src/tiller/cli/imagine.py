@@ -19,6 +19,8 @@ class Arguments:
     """A Gymnasium id to play fresh episodes in. By default the one the run was trained with."""
     data: Path | None = None
     """Logs to predict, in place of fresh episodes."""
+    task: str | None = None
+    """A task file to read the logs with. By default the run's own."""
     episodes: int = 10
     """How many fresh episodes to play."""
     seed: int = 0

@@ -1,4 +1,5 @@
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import tyro
 
@@ -13,6 +14,10 @@ class Arguments:
 
     path: tyro.conf.Positional[str]
     """The logs: a file, a folder, a pattern or a Minari id."""
+    task: str | None = None
+    """A task file, which says how to read a plant's own export."""
+    to: Path | None = None
+    """With a task, an HTML page of trends to write."""
     json: bool = False
     """Print one JSON object."""
     columns: Columns = field(default_factory=Columns)
@@ -20,7 +25,7 @@ class Arguments:
 
 def main(argv: list[str]) -> None:
     given = parse(Arguments, "inspect", argv)
-    print_result(lambda: inspect(given.path, columns=given.columns), given.json, _as_text)
+    print_result(lambda: inspect(given.path, columns=given.columns, task=given.task, to=given.to), given.json, _as_text)
 
 
 def _as_text(log: Inspection) -> str:
@@ -31,6 +36,9 @@ def _as_text(log: Inspection) -> str:
         f"Observation   {log.observation}",
         f"Action        {log.action}",
     ]
+    if log.plant:
+        facts = [*log.plant.facts(), ("Episodes", f"{log.episodes:,}, with {log.steps:,} steps")]
+        lines = [f"{heading:{max(len(each) for each, _ in facts)}}  {words}" for heading, words in facts]
     lines += [f"Read as {part.replace('_', ' ')}: {listed(names, 64)}" for part, names in log.columns.items()]
     width = max(map(len, ["Range of", *log.ranges]))
     lines += ["", f"{'Range of':{width}} {'from':>12} {'to':>12}"]

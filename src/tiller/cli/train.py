@@ -7,6 +7,7 @@ import tyro
 from tiller.agents import CONFIGS
 from tiller.cli._shared import parse, parse_known, say_once
 from tiller.core import TillerError
+from tiller.data.loading import own_task
 from tiller.training import train
 from tiller.training.defaults import default_settings, with_file
 from tiller.training.naming import import_named, named_config
@@ -17,6 +18,8 @@ _USAGE = f"tiller train AGENT [OPTIONS], where AGENT is {', '.join(CONFIGS)}, or
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Arguments(Options):
+    task: str | None = None
+    """A task file, which says how to read a plant's own export."""
     out: Path | None = None
     """The run's folder, which must be new or empty. By default a new one under runs/."""
     config: Path | None = None
@@ -41,13 +44,14 @@ def main(argv: list[str]) -> None:
     if first.config:
         file = ConfigFile(first.config)
         options = Options(**file.options)
-        base = Arguments(
-            **{key: getattr(options, key) for key in OPTION_NAMES}, out=Path(file.out) if file.out else None
-        )
+        values = {key: getattr(options, key) for key in OPTION_NAMES if key != "task"}
+        base = Arguments(**values, out=Path(file.out) if file.out else None)
         first = parse_known(Arguments, flags, base)
-    _, defaults = default_settings(config_type, first.preset, first.env if first.env_steps else None, first.init)
+    task: Any = first.task or (file and file.options.get("task"))
+    online, has_task = first.env if first.env_steps else None, bool(task or own_task(first.data))
+    _, defaults = default_settings(config_type, first.preset, online, first.init, has_task=has_task)
     given = _parse(name, flags, config_type, base, with_file(config_type, defaults, file))
-    run = train(**given | {"encoder": import_named(given["encoder"])})
+    run = train(**given | {"task": task, "encoder": import_named(given["encoder"])})
     say_once(f"The run is in {run.path}.")
 
 

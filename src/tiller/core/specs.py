@@ -60,6 +60,10 @@ class Box:
         return self.dtype == "uint8" and len(self.shape) == 3
 
 
+class PolicyBounds(Box):
+    """Bounds that hold for a policy but not for the logs. A logged action past them is not clipped."""
+
+
 @dataclass(frozen=True)
 class Discrete:
     """One of the `n` integers from `start` upwards.

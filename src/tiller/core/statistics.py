@@ -49,3 +49,5 @@ class Statistics:
     returns: Moments
     """Of the undiscounted return of each episode."""
     longest_episode: int
+    terminates: bool = True
+    """Whether an episode may terminate. If none does, a constant added to every reward leaves the task as it is."""

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, TypeAlias
 import pydantic
 
 from tiller.core.config import Count, settings
+from tiller.tasks.task import require_timezone
 
 PARTS = (
     "observation",
@@ -57,6 +58,8 @@ class Columns:
     """No episode runs on into another file, so an id that two files share is two episodes."""
     dates: Literal["day-first", "month-first", "year-first"] | None = None
     """How to read a date such as 01/02/03."""
+    timezone: str | None = None
+    """The zone of local times, such as Europe/Berlin, for reading across a change of the clocks."""
     action_kind: Literal["continuous", "discrete"] | None = None
     """What kind the action is. By default, labels and a few whole numbers are discrete."""
     action_count: tuple[Count, ...] = ()
@@ -71,6 +74,8 @@ class Columns:
     """The actions were logged from -1 to 1, and are to be mapped onto the bounds."""
 
     def __post_init__(self) -> None:
+        if self.timezone:
+            require_timezone(self.timezone)
         given = given_options(self)
         discrete = [name for name in _DISCRETE if name in given]
         continuous = [name for name in _CONTINUOUS if name in given]

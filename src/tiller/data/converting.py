@@ -16,6 +16,7 @@ from tiller.data.fitting import record_specs
 from tiller.data.loading import DataSource, as_dataset
 from tiller.data.output import require_free, scratch_beside
 from tiller.data.store import write_store
+from tiller.tasks import TaskSource
 
 Format: TypeAlias = Literal["store", "parquet", "minari"]
 
@@ -35,20 +36,31 @@ class Conversion:
 
 
 def convert(
-    data: DataSource, *, to: str | os.PathLike[str], format: Format | None = None, columns: Columns | None = None
+    data: DataSource,
+    *,
+    to: str | os.PathLike[str],
+    format: Format | None = None,
+    columns: Columns | None = None,
+    task: TaskSource | None = None,
 ) -> Conversion:
     """Write any log that `load_dataset` reads to the new path `to`, which appears whole or not at all.
 
     By default, a name that ends in .parquet gives Parquet, one that ends in a version such as -v0 gives a Minari
     dataset, and one with .tiller or no suffix gives a store, which training reads in place.
+    Only a store keeps a `task`.
     """
     path = Path(to).expanduser()
     format = format or _format_of(path)
     require_known(format, get_args(Format), "a format that Tiller writes")
     require_free(path)
     with scratch_beside(path) as scratch:
-        log = as_dataset(data, columns, scratch)
+        log = as_dataset(data, columns, task, scratch)
         warnings = log.warnings
+        if log.task and format != "store":
+            warnings += (
+                "This format holds the steps, but not the task. A policy trained from it has no history and no move"
+                " limits, so convert to a store (.tiller) if you want those.",
+            )
         if format == "minari":
             warnings += _write_minari(path, log)
         elif format == "parquet":

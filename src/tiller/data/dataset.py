@@ -4,7 +4,7 @@ import functools
 import hashlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -14,6 +14,12 @@ from tiller.core.trees import Tree
 from tiller.core.wording import counted
 from tiller.data.diagnosis import diagnose
 from tiller.data.room import Array as Array
+from tiller.tasks.task import Task
+
+if TYPE_CHECKING:
+    from tiller.data.plant.summary import PlantSummary
+
+TASK_ARRAYS = ("limit_excess", "baseline")
 
 
 def plain_row(step: int) -> str:
@@ -50,6 +56,13 @@ class Dataset:
     """For a table, the columns that play each part, in the order in which a policy takes or gives them."""
     notes: tuple[str, ...] = ()
     """The warnings that arose in reading, and that the arrays alone no longer show."""
+    task: Task | None = None
+    """The task that it was read with, with the period, the history and the episodes' length filled in."""
+    limit_excess: Array | None = None
+    """For each step and each of the task's limits, by how much it is broken. Negative where it is kept."""
+    baseline: Array | None = None
+    """Which steps belong to the task's baseline, if it names one."""
+    summary: "PlantSummary | None" = None
 
     def __repr__(self) -> str:
         return f"<Dataset of {counted(self.episodes, 'episode')} and {counted(self.steps, 'step')}, from {self.source}>"
@@ -95,7 +108,7 @@ class Dataset:
     def arrays(self) -> dict[str, Array]:
         """Every stored array, by name."""
         others = ("actions", "rewards", "action_masks", "lengths", "terminated", "has_final_observation")
-        held = {name: getattr(self, name) for name in others if getattr(self, name) is not None}
+        held = {name: getattr(self, name) for name in (*others, *TASK_ARRAYS) if getattr(self, name) is not None}
         return named_columns("observations", self.observations) | held
 
     @functools.cached_property
@@ -117,11 +130,15 @@ class Dataset:
             for path, leaf in spec_leaves(self.specs.observation).items()
             if isinstance(leaf, Box) and not leaf.is_image
         }
+        return self.summarise(observations)
+
+    def summarise(self, observations: Mapping[str, Moments]) -> Statistics:
         return Statistics(
             observations=observations,
             rewards=Moments.of(self.rewards),
             returns=Moments.of(self.returns),
             longest_episode=int(self.lengths.max()),
+            terminates=bool(self.terminated.any()),
         )
 
 

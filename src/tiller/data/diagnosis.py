@@ -34,7 +34,13 @@ def diagnose(data: "Dataset") -> Iterator[str]:
     action = data.specs.action
     if data.action_owner is None and (not isinstance(action, Box) or data.actions.dtype.kind != "f"):
         yield _action_guess(data)
-    if isinstance(action, Box):
+    if data.task:
+        if isinstance(action, Box) and (outside := outside_bounds(data.actions, action)).any():
+            yield (
+                f"{outside.sum():,} logged positions lie a little outside the task's bounds, first at"
+                f" {data.locate(int(outside.argmax()))}. They are learned from as they are."
+            )
+    elif isinstance(action, Box):
         yield from _declared_bounds(data, action) if data.action_owner else _guessed_bounds(data, action)
     if constant := list(_constant_columns(data)):
         yield (

@@ -6,6 +6,7 @@ import torch
 
 from tiller.core.trees import Tree, send
 from tiller.data.dataset import Array
+from tiller.data.plant.agent_view import HistoryRows
 
 
 def gather(columns: Tree, rows: Array) -> Tree:
@@ -14,4 +15,6 @@ def gather(columns: Tree, rows: Array) -> Tree:
         return torch.from_numpy(columns.take(rows, 0))
     if isinstance(columns, torch.Tensor):  # Logs that were placed on a GPU.
         return columns[send(torch.from_numpy(np.ascontiguousarray(rows)), columns.device)]
+    if isinstance(columns, HistoryRows):
+        return torch.from_numpy(columns[rows])
     return None if columns is None else optree.tree_map(lambda column: gather(column, rows), columns)

@@ -1,14 +1,19 @@
 """A summary of what a log holds."""
 
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
+from tiller.core.errors import TillerError
 from tiller.core.specs import Box, Discrete, describe_spec, lookup, spec_leaves
 from tiller.core.wording import listed
 from tiller.data.columns import Columns
 from tiller.data.dataset import Dataset
-from tiller.data.loading import DataSource, as_dataset
+from tiller.data.loading import DataSource, as_dataset, open_log, own_task, read_with_task
+from tiller.data.plant.summary import PlantSummary
 from tiller.data.ranges import element_names, extremes
+from tiller.tasks import Task, TaskSource, as_task
 
 _MOST_RANGES = 64
 
@@ -33,11 +38,19 @@ class Inspection:
     ranges: dict[str, tuple[float, float]]
     """The least and the greatest value of each element, or of a whole array of more than 64."""
     warnings: tuple[str, ...]
+    plant: PlantSummary | None = None
+    """With a task, what became of the log's rows, and whether it can teach anything."""
 
 
-def inspect(data: DataSource, *, columns: Columns | None = None) -> Inspection:
-    """Summarise a dataset, or any log that `load_dataset` reads."""
-    data = as_dataset(data, columns)
+def inspect(
+    data: DataSource,
+    *,
+    columns: Columns | None = None,
+    task: TaskSource | None = None,
+    to: str | os.PathLike[str] | None = None,
+) -> Inspection:
+    """Summarise a dataset, or any log that `load_dataset` reads. With a `task`, `to` names an HTML page of trends."""
+    data = as_dataset(data, columns, task) if to is None else _read_and_draw(data, columns, as_task(task), Path(to))
     return Inspection(
         episodes=data.episodes,
         steps=data.steps,
@@ -53,7 +66,24 @@ def inspect(data: DataSource, *, columns: Columns | None = None) -> Inspection:
         columns=dict(data.parts),
         ranges=dict(_ranges(data)),
         warnings=data.warnings,
+        plant=data.summary,
     )
+
+
+def _read_and_draw(data: DataSource, columns: Columns | None, task: Task | None, page: Path) -> Dataset:
+    from tiller.data.plant.trends import trends_page
+
+    if page.suffix.lower() not in (".html", ".htm"):
+        raise TillerError(f"The trends are an HTML page, so {page} must end in .html.")
+    if task is None or own_task(data):
+        raise TillerError(
+            "The page of trends is drawn from a plant's own log and a task. Give both, or leave out --to."
+        )
+    log, reading = open_log(data, columns)
+    plant = read_with_task(log, task, reading)
+    page.parent.mkdir(parents=True, exist_ok=True)
+    page.write_bytes(trends_page(plant).encode(errors="replace"))
+    return plant.data
 
 
 def _describe_action(data: Dataset) -> str:

@@ -12,7 +12,7 @@ import zlib
 from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path, PurePath
-from typing import IO, Any
+from typing import IO, Any, TypeVar
 
 import pyarrow as pa
 
@@ -23,7 +23,8 @@ from tiller.data import limits
 _KINDS = {
     suffix: kind
     for kind, suffixes in {
-        "CSV": ".csv .tsv",
+        "CSV": ".csv .tsv .txt .dat",
+        "workbook": ".xlsx .xlsm .xls .ods",
         "Parquet": ".parquet .pq",
         "JSON lines": ".jsonl .ndjson .json",
         "NPZ": ".npz",
@@ -32,6 +33,8 @@ _KINDS = {
     }.items()
     for suffix in suffixes.split()
 }
+# Notes and summaries end in these too, so among several files they are logs only if no other file is.
+_SECOND_CHOICE = ({".xlsx", ".xlsm", ".xls", ".ods"}, {".txt", ".dat", ""})
 _UNPACKERS: dict[str, Callable[[IO[bytes]], Any]] = {
     ".gz": gzip.open,
     ".bz2": bz2.open,
@@ -40,6 +43,7 @@ _UNPACKERS: dict[str, Callable[[IO[bytes]], Any]] = {
 }
 _DAMAGED = (OSError, EOFError, RuntimeError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
 _BLOCK_BYTES = 2**22
+_AnyPath = TypeVar("_AnyPath", bound=PurePath)
 
 
 @dataclass(frozen=True)
@@ -68,10 +72,13 @@ def find_files(path: Path, notes: list[str]) -> list[Path]:
     else:
         raise TillerError(f"There is no file at {path}.")
     found = sorted(filter(Path.is_file, found), key=_natural)
-    if not (logs := list(filter(_is_log, found))):
+    if not (logs := _likeliest(list(filter(_is_log, found)))):
         raise TillerError(f"There is no file at {path} that ends in one of {', '.join(_KINDS)}.")
-    if others := [each.name for each in found if not _is_log(each)]:
-        notes.append(f"These files are not read: {listed(others)}. If they are logs, give them their format's suffix.")
+    if others := [each.name for each in sorted(set(found) - set(logs), key=_natural)]:
+        notes.append(
+            f"These files are not read: {listed(others)}. If they are logs, give them their format's suffix, or choose"
+            ' them with a pattern, as in "*.txt".'
+        )
     return logs
 
 
@@ -82,16 +89,16 @@ def plain_files(paths: Iterable[Path], scratch: Path | None) -> Generator[File, 
             with refusing_damage(str(path)), zipfile.ZipFile(path) as archive:
                 members = [each for each in map(PurePath, archive.namelist()) if _kind(each) and not _is_hidden(each)]
                 require_modest_archive(archive, path, str(path))
-                for member in sorted(members, key=_natural):
+                for member in sorted(_likeliest(members), key=_natural):
                     with unpacked(archive, member.as_posix(), scratch) as plain:
                         yield File(f"{path}/{member}", plain, _kind(member))
         elif suffix in _UNPACKERS:
-            with refusing_damage(str(path)), path.open("rb") as raw, _scratch_file(scratch) as plain:
+            with refusing_damage(str(path)), path.open("rb") as raw, scratch_file(scratch) as plain:
                 with _UNPACKERS[suffix](raw) as packed, plain.open("wb") as copy:
                     while block := packed.read(_BLOCK_BYTES):
                         limits.require_modest_unpacking(copy.tell() + len(block), raw.tell(), str(path))
                         copy.write(block)
-                yield File(str(path), plain, _kind(path.with_suffix("")))
+                yield File(str(path), plain, _kind(path.with_suffix("")) or "CSV")
         else:
             yield File(str(path), path, _kind(path))
 
@@ -103,7 +110,7 @@ def require_modest_archive(archive: zipfile.ZipFile, path: Path, name: str) -> N
 
 @contextlib.contextmanager
 def unpacked(archive: zipfile.ZipFile, member: str, scratch: Path | None) -> Iterator[Path]:
-    with _scratch_file(scratch) as plain:
+    with scratch_file(scratch) as plain:
         with archive.open(member) as packed, plain.open("wb") as copy:
             while block := packed.read(_BLOCK_BYTES):
                 copy.write(block)
@@ -119,7 +126,7 @@ def refusing_damage(name: str) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _scratch_file(scratch: Path | None) -> Iterator[Path]:
+def scratch_file(scratch: Path | None) -> Iterator[Path]:
     with tempfile.TemporaryDirectory(dir=scratch, ignore_cleanup_errors=True) as folder:
         yield Path(folder, "unpacked")
 
@@ -129,8 +136,20 @@ def _kind(path: PurePath) -> str:
 
 
 def _is_log(path: Path) -> bool:
-    suffix = path.suffix.lower()
-    return suffix == ".zip" or bool(_kind(path.with_suffix("") if suffix in _UNPACKERS else path))
+    suffix = _content_suffix(path)
+    return path.suffix.lower() == ".zip" or suffix in _KINDS or (path.suffix.lower() in _UNPACKERS and not suffix)
+
+
+def _content_suffix(path: PurePath) -> str:
+    return (path.with_suffix("") if path.suffix.lower() in _UNPACKERS else path).suffix.lower()
+
+
+def _likeliest(logs: list[_AnyPath]) -> list[_AnyPath]:
+    def rank(path: PurePath) -> int:
+        return next((at for at, suffixes in enumerate(_SECOND_CHOICE) if _content_suffix(path) in suffixes), -1)
+
+    best = min(map(rank, logs), default=0)
+    return [path for path in logs if rank(path) == best]
 
 
 def _is_hidden(path: PurePath) -> bool:

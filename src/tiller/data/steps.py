@@ -25,7 +25,10 @@ class Reading:
     source: str
     columns: Columns
     room: Room
+    tags: tuple[str, ...] | None = None
+    """For a plant's log, which has no usual names, the columns wanted. With none listed, all are."""
     notes: list[str] = field(default_factory=list)
+    ragged_rows: int = 0
 
 
 @dataclass(kw_only=True)

@@ -1,17 +1,21 @@
 """Tiller's own store: a manifest and NumPy files, which are mapped into memory and read in place."""
 
+import dataclasses
 import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pydantic
 
 from tiller.core.errors import TillerError
 from tiller.core.specs import Spec, spec_leaves
-from tiller.data.dataset import Array, Dataset, tree_like
+from tiller.data.dataset import TASK_ARRAYS, Array, Dataset, tree_like
 from tiller.data.fitting import record_specs, recorded_specs
 from tiller.data.output import appearing
+from tiller.data.plant.summary import PlantSummary
+from tiller.tasks.task import as_task
 
 MANIFEST = "tiller-store.json"
 _PER_EPISODE = ("lengths", "terminated", "has_final_observation")
@@ -25,6 +29,8 @@ def write_store(path: Path, data: Dataset) -> None:
         "parts": data.parts,
         "notes": data.notes,
     }
+    if data.task and data.summary:
+        manifest |= {"task": data.task.to_dict(), "summary": dataclasses.asdict(data.summary)}
     with appearing(path) as folder:
         folder.mkdir()
         for name, values in data.arrays.items():
@@ -38,7 +44,7 @@ def read_store(path: Path) -> Dataset:
         manifest = json.loads((path / MANIFEST).read_bytes())
         specs, listed = recorded_specs(manifest), manifest["arrays"]
         names = _file_names(specs.observation)
-        others = ["actions", "rewards", *_PER_EPISODE, *(["action_masks"] if "action_masks" in listed else [])]
+        others = ["actions", "rewards", *_PER_EPISODE, *listed.keys() & {"action_masks", *TASK_ARRAYS}]
         leaves = {name: _mapped(path, file, listed[name]) for name, file in names.items()}
         arrays = {name: _mapped(path, name, listed[name]) for name in others}
         data = Dataset(
@@ -49,6 +55,8 @@ def read_store(path: Path) -> Dataset:
             action_owner=manifest["action_owner"],
             parts={part: tuple(columns) for part, columns in manifest["parts"].items()},
             notes=tuple(manifest["notes"]),
+            task=as_task(manifest.get("task") and dict(manifest["task"])),
+            summary=pydantic.TypeAdapter(PlantSummary | None).validate_python(manifest.get("summary")),
         )
         _require_consistent(data)
         vars(data)["fingerprint"] = manifest["fingerprint"]  # Hashing anew would read the whole store.
@@ -76,7 +84,7 @@ def _mapped(folder: Path, name: str, expected: Mapping[str, Any]) -> Array:
 
 def _require_consistent(data: Dataset) -> None:
     steps = int(data.lengths.sum())
-    rows = dict.fromkeys(_PER_EPISODE, data.episodes) | {"actions": steps, "rewards": steps}
+    rows = dict.fromkeys(_PER_EPISODE, data.episodes) | dict.fromkeys(("actions", "rewards", *TASK_ARRAYS), steps)
     for name, values in data.arrays.items():
         if len(values) != rows.get(name, steps + data.has_final_observation.sum()) or data.lengths.min() < 1:
             raise ValueError(f"{name} does not fit the lengths of the episodes")

@@ -21,9 +21,14 @@ from tiller.core import (
     team_members,
     to_numpy,
     to_torch,
+    warn_once,
 )
+from tiller.core.config import require_known
 from tiller.core.trees import map_tree
 from tiller.envs.episodes import policy_device
+from tiller.tasks.expressions import fold
+from tiller.tasks.observations import observation_vector
+from tiller.tasks.policy import TaskPolicy
 
 
 class Actor:
@@ -36,7 +41,7 @@ class Actor:
 
     def reset(self) -> None:
         """Start a new episode."""
-        self._state = self._policy.initial_state(1)
+        self._state, self._has_acted = self._policy.initial_state(1), False
 
     def __call__(self, observation: Tree, reward: float = 0.0, *, action_mask: npt.ArrayLike | None = None) -> Any:
         """The action for one observation. `reward` is the one that came with it.
@@ -44,6 +49,9 @@ class Actor:
         A policy that learned from named columns also takes a dict of readings by those names, and passes over any
         others in it. Where the log's actions were labels, the answer is a label.
         Legal actions come from `action_mask`, or else from that key of a dict observation.
+
+        A policy with a task takes a dict of the task's names, and gives positions in the task's order. Under an
+        action's name it takes the position in force, and otherwise assumes its own last action.
         """
         if team_members(self._policy.specs) and not (isinstance(observation, Mapping) and "members" in observation):
             raise TillerError("This policy is a whole team. Give each member an Actor of policy.member(name).")
@@ -51,16 +59,27 @@ class Actor:
             raise TillerError(f"The reward is {reward}, so no action was chosen.")
         if action_mask is None and isinstance(observation, Mapping) and "action_mask" in observation:
             action_mask = np.atleast_2d(observation["action_mask"])[-1]  # Stacked frames end with the newest.
+        if isinstance(self._policy, TaskPolicy):
+            batch = self._task_observation(observation, self._policy)
+        else:
+            batch = self._batch_of_one(observation, self._policy.specs.observation, "observation")
         step = Step(
-            observation=self._batch_of_one(observation, self._policy.specs.observation, "observation"),
+            observation=batch,
             reward=torch.tensor([float(reward)], device=self._device),
             action_mask=None if action_mask is None else to_torch(np.asarray(action_mask, bool)[None], self._device),
         )
         with torch.inference_mode(), execution_mode("eval"):
             decision = self._policy.act(step, self._state, explore=self._explore)
-        self._state = decision.state
+        self._state, self._has_acted = decision.state, True
         action, spec = map_tree(lambda batch: batch[0], to_numpy(decision.action)), self._policy.specs.action
         return spec.labels[action - spec.start] if isinstance(spec, Discrete) and spec.labels else action
+
+    def _task_observation(self, observation: Any, policy: TaskPolicy) -> Tree:
+        vector, actions = observation_vector(policy.task, observation), policy.task.actions
+        for (name, tag), given, rest in zip(actions.items(), vector[-len(actions) :], policy.rest, strict=True):
+            if tag.max_move and math.isnan(given) and not self._has_acted:
+                warn_once(f"The position of '{name}' was not given, so its first move starts from {rest:g}.")
+        return to_torch(vector[None], self._device)
 
     def _batch_of_one(self, value: Tree, spec: Spec, name: str) -> Tree:
         if isinstance(spec, Mapping):
@@ -87,6 +106,13 @@ class Actor:
 def _in_order(readings: Mapping[Any, Any], names: tuple[str, ...]) -> npt.NDArray[np.float64]:
     """The readings with these names, which like a table's columns match in any letter case."""
     folded = {str(key).strip().lower(): reading for key, reading in readings.items()}
+    words = dict[str, list[str]]()
+    for column, _, word in (name.partition(" = ") for name in names if name.lower() not in folded):
+        words.setdefault(column, []).append(word)
+    for column, known in words.items():  # A column of words was read as one flag for each.
+        if all(known) and column.lower() in folded:
+            require_known(given := fold(str(folded[column.lower()])), known, f"a word that '{column}' held in the logs")
+            folded |= {f"{column} = {word}".lower(): word == given for word in known}
     values = []
     for name in names:
         if name.lower() not in folded:

@@ -11,6 +11,7 @@ import torch
 from tiller.core import Policy, TillerError, preserve_rng, seed_everything, team_members
 from tiller.envs.collector import Collector, make_vector_env
 from tiller.envs.making import EnvSource, require_fit
+from tiller.envs.task_adapter import adapted
 from tiller.optim import Bundle
 
 _SIDE_BY_SIDE = 32
@@ -51,7 +52,7 @@ def score_episodes(
     if episodes < 1:
         raise TillerError(f"The number of episodes must be at least 1, got {episodes}.")
     rows: list[list[float]] = []
-    with preserve_rng(), acting(policy) as device:
+    with preserve_rng(), acting(policy := adapted(policy, env)) as device:
         seed_everything(seed)
         require_fit(policy.specs, env)
         while (count := min(episodes - len(rows), _SIDE_BY_SIDE)) > 0:

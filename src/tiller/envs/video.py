@@ -18,6 +18,7 @@ from tiller.envs.collector import Collector, make_vector_env
 from tiller.envs.episodes import acting
 from tiller.envs.making import EnvSource, env_name
 from tiller.envs.options import drawing
+from tiller.envs.task_adapter import adapted
 
 MOST_FRAMES = {"mp4": 10_000, "gif": 1000}  # A GIF is held in memory until it is complete.
 
@@ -42,7 +43,7 @@ def record_video(policy: Policy, env: EnvSource, path: str | os.PathLike[str], s
         seed_everything(seed)
         filmed = _LastFrame(envs.envs[0], env_name(env))  # type: ignore[attr-defined]
         envs.envs[0] = filmed  # type: ignore[attr-defined]
-        frames = _frames(Collector(envs, policy, seed, device), filmed, MOST_FRAMES[kind])
+        frames = _frames(Collector(envs, adapted(policy, env), seed, device), filmed, MOST_FRAMES[kind])
         try:
             (_write_gif if kind == "gif" else _write_mp4)(partial, frames, filmed.metadata.get("render_fps") or 30)
             partial.replace(path)

@@ -20,7 +20,6 @@ from tiller.core import (
 )
 from tiller.core.specs import describe_spec
 from tiller.data import Columns, Dataset
-from tiller.data.fitting import fit_to_specs
 from tiller.data.loading import DataSource
 from tiller.envs.episodes import acting
 from tiller.estimating.dynamics import Dynamics
@@ -30,9 +29,10 @@ from tiller.estimating.footing import Footing, Tally, ended_by_the_clock
 from tiller.estimating.judging import Findings, judge
 from tiller.estimating.results import Estimate, Judgement
 from tiller.estimating.rollouts import roll_out
-from tiller.estimating.subjects import Subject, open_subject, read_logs
+from tiller.estimating.subjects import Subject, as_seen_by, open_subject, read_logs
 from tiller.estimating.support import Support
 from tiller.reporting import Appraisal
+from tiller.tasks import TaskSource
 from tiller.training.hardware import use_threads
 from tiller.training.reports import add_appraisal
 from tiller.training.run import RunSource
@@ -54,6 +54,7 @@ def estimate(
     *runs: RunSource | Policy,
     data: DataSource,
     columns: Columns | None = None,
+    task: TaskSource | None = None,
     gamma: float = 0.99,
     horizon: int | None = None,
     episodes: int = 200,
@@ -67,15 +68,17 @@ def estimate(
     A value counts `horizon` steps: by default as many as the logs follow. Each of five learned models plays `episodes`
     episodes. `updates` is the budget of each fit, which by default follows the size of the logs.
     `agent` and `encoder` are as for `load_policy`. Each run keeps its result, and shows it in its report.
+
+    The logs are read with `task`, which by default is the runs' own. With a task, the verdict is "cannot tell".
     """
     options = EstimateOptions(gamma=gamma, horizon=horizon, episodes=episodes, updates=updates, seed=seed)
     if not runs:
         raise TillerError("Name at least one run to estimate.")
     subjects = [open_subject(run, number, agent, encoder) for number, run in enumerate(runs, 1)]
-    logs = read_logs(data, columns, subjects)
+    logs = read_logs(data, columns, task, subjects)
     footing = Footing.of(logs, options.gamma, options.horizon)
-    views = [fit_to_specs(logs, subject.policy.specs, subject.name) for subject in subjects]
-    for warning in dict.fromkeys(warning for view in views for warning in view.warnings):
+    views = [as_seen_by(subject, logs) for subject in subjects]
+    for warning in logs.warnings if logs.task else dict.fromkeys(each for _, view in views for each in view.warnings):
         _log.warning(warning)
 
     if cut := int(ended_by_the_clock(logs).sum()):
@@ -91,12 +94,12 @@ def estimate(
     shared = {f"behaviour_{name}": end for name, end in vars(behaviour).items()} | dataclasses.asdict(footing)
     benches, judgements = dict[tuple[str, ...], _Bench](), []
     with preserve_rng(), use_threads(1):
-        for subject, view in zip(subjects, views, strict=True):
+        for subject, (policy, view) in zip(subjects, views, strict=True):
             # Policies that order their columns or number their actions differently cannot share a model.
             key = (view.fingerprint, describe_spec(view.specs.observation), describe_spec(view.specs.action))
             if key not in benches:
                 benches[key] = _Bench(view, footing, options)
-            judgements.append(judge(subject.name, benches[key].examine(subject.policy)))
+            judgements.append(judge(subject.name, benches[key].examine(policy), has_task=bool(logs.task)))
             _keep(subject, judgements[-1], logs, behaviour.value, footing)
     ranking = sorted(judgements, key=lambda each: -each.value)
     return Estimate(**vars(ranking[0]), **shared, ranking=ranking)

@@ -10,6 +10,10 @@ from tiller.estimating.results import Judgement, Verdict
 
 _MOST_OUTSIDE, _MOST_OVERFIT, _FEW_EPISODES, _SLIGHT, _ROUNDING = 0.25, 2.0, 20, 0.05, 1e-6
 _VERDICTS: dict[int, Verdict] = {1: "better", -1: "worse", 0: "cannot tell"}
+_PLANT_LOG = (
+    "These estimators are not reliable on a plant's log, with its dead time and its feedback, so there is no verdict."
+    " Do not choose a controller by this value alone."
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,10 +30,10 @@ class Findings:
     outside: float
 
 
-def judge(name: str, found: Findings) -> Judgement:
+def judge(name: str, found: Findings, *, has_task: bool = False) -> Judgement:
     """The value is that of the rollouts, which serve every policy alike. Fitted Q can only widen its interval."""
     rollouts, fitted, behaviour = found.rollouts, found.fitted, found.behaviour
-    warnings = list(_doubts(found))
+    warnings = [*_doubts(found), *[_PLANT_LOG] * has_task]
     trusted, below, above = not warnings, rollouts.margin, rollouts.margin
     if fitted is not None:
         warnings += _faults(fitted.check, "Fitted Q evaluation")

@@ -10,10 +10,15 @@ from tiller.core import AgentConfig, Box, EncoderFactory, Policy, TillerError, s
 from tiller.core.wording import listed
 from tiller.data import Columns, Dataset
 from tiller.data.columns import flag
+from tiller.data.fitting import fit_to_specs
 from tiller.data.loading import DataSource, as_dataset
+from tiller.data.plant.agent_view import agent_view
 from tiller.envs.episodes import policy_device
+from tiller.tasks import TaskSource
+from tiller.tasks.features import require_same_policy
+from tiller.tasks.policy import TaskPolicy
 from tiller.training import Run, load_policy
-from tiller.training.record import inherited_columns
+from tiller.training.record import inherited_columns, inherited_task
 from tiller.training.run import RunSource, open_checkpoint
 
 _FEWEST_EPISODES = 5
@@ -50,18 +55,37 @@ def open_subject(
     return subject
 
 
-def read_logs(data: DataSource, columns: Columns | None, subjects: Sequence[Subject]) -> Dataset:
+def read_logs(
+    data: DataSource, columns: Columns | None, task: TaskSource | None, subjects: Sequence[Subject]
+) -> Dataset:
     """The logs, read as the runs read theirs."""
+    own = [each.policy.task.to_dict() for each in subjects if isinstance(each.policy, TaskPolicy)]
+    if task is None and any(each != own[0] for each in own):
+        raise TillerError("These runs have different tasks. Name the one to judge them by, with --task.")
+    task = inherited_task({"task": own[0]} if own else {}, data, task)
     readings = [inherited_columns(subject.run.config, data, columns) for subject in subjects if subject.run]
     meanings = {dataclasses.replace(each, observation=(), action=(), next_observation=()) for each in readings}
     if len(meanings) > 1:
         differing = [name for name in vars(Columns()) if len({repr(vars(each)[name]) for each in meanings}) > 1]
         differing = [flag(name) for name in differing if not name.startswith("_")]
         raise TillerError(f"These runs read their logs differently. Say how to read them now: {listed(differing)}.")
-    logs = as_dataset(data, readings[0] if readings else columns)
+    logs = as_dataset(data, readings[0] if readings else columns, task)
     if logs.episodes < _FEWEST_EPISODES:
+        option = "the task's `episode`" if logs.task else "--columns.episode-length"
         raise TillerError(
             f"An estimate needs at least {_FEWEST_EPISODES} episodes, to hold some out and resample the rest, and"
-            f" {logs.source} has {logs.episodes}. A long table can be cut up with --columns.episode-length."
+            f" {logs.source} has {logs.episodes}. A long table can be cut up with {option}."
         )
     return logs
+
+
+def as_seen_by(subject: Subject, logs: Dataset) -> tuple[Policy, Dataset]:
+    """The policy to judge, and the logs in its terms. Under a task, its history and its moves are what make a state."""
+    policy = subject.policy
+    if not isinstance(policy, TaskPolicy):
+        return policy, fit_to_specs(logs, policy.specs, subject.name)
+    assert logs.task is not None
+    logs = dataclasses.replace(logs, task=(task := dataclasses.replace(logs.task, history=policy.task.history)))
+    require_same_policy(task, policy.task, subject.name)
+    view = agent_view(dataclasses.replace(logs, limit_excess=None))
+    return policy.policy, dataclasses.replace(view, observations=view.observations[:])

@@ -26,6 +26,7 @@ from tiller.data.minari import Episode, write_minari
 from tiller.envs import Collector, make_vector_env, specs_from_env
 from tiller.envs.episodes import MAX_EPISODE_STEPS, acting
 from tiller.envs.making import EnvSource, make_env, require_fit
+from tiller.envs.task_adapter import adapted
 from tiller.evaluate.subjects import policy_and_env, require_env
 from tiller.nn import RandomPolicy
 from tiller.training import Run
@@ -75,6 +76,7 @@ def collect(
         policy = RandomPolicy(specs_from_env(world))
     else:
         policy, world = policy_and_env(run, env, agent, encoder)
+    policy = adapted(policy, world)
     if team_members(policy.specs):
         raise TillerError(
             "A Minari dataset holds the episodes of a lone agent, so those of a team cannot be collected."

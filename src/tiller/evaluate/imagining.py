@@ -15,9 +15,13 @@ from tiller.core import AgentConfig, EncoderFactory, Sequences, SequenceSampling
 from tiller.data import Columns, load_dataset
 from tiller.data.fitting import fit_to_specs
 from tiller.data.loading import DataSource, as_dataset
+from tiller.data.plant.agent_view import agent_view
 from tiller.data.sequences import SequenceSampler
 from tiller.envs.making import EnvSource
 from tiller.evaluate.collecting import collect
+from tiller.tasks import TaskSource
+from tiller.tasks.policy import TaskPolicy
+from tiller.training.record import inherited_task, require_same_task
 from tiller.training.run import Run, RunSource, load_policy
 
 _WINDOWS, _PICTURED, _FRAME_PIXELS = 128, 4, 64
@@ -45,6 +49,7 @@ def imagine(
     env: EnvSource | None = None,
     data: DataSource | None = None,
     columns: Columns | None = None,
+    task: TaskSource | None = None,
     episodes: int = 10,
     seed: int = 0,
     context: int = 5,
@@ -62,7 +67,8 @@ def imagine(
         raise TillerError(f"context and horizon must each be at least 1, and together at most {_MOST_STEPS:,}.")
     if data is not None and env is not None:
         raise TillerError("Give logs (--data) or an environment (--env) to predict, not both.")
-    policy = load_policy(run, agent=agent, encoder=encoder)
+    policy, record = load_policy(run, agent=agent, encoder=encoder), Run(run).config
+    policy = policy.policy if isinstance(policy, TaskPolicy) else policy
     if not isinstance(model := getattr(policy, "model", None), nn.WorldModel):
         raise TillerError(f"{os.fspath(run)} has no world model. Train one with `tiller train dreamer`.")
     if picture is not None and not model.images:
@@ -75,7 +81,9 @@ def imagine(
         if data is None:
             options = {"episodes": episodes, "seed": seed, "explore": True, "agent": agent, "encoder": encoder}
             data = load_dataset(collect(run, env=env, to=Path(folder) / "played-v0", **options))  # type: ignore[arg-type]
-        log = fit_to_specs(as_dataset(data, columns), policy.specs, "the run")
+        log = as_dataset(data, columns, inherited_task(record, data, task))
+        require_same_task(log.task, record if record.get("task") else None, "the run")
+        log = agent_view(log) if record.get("task") else fit_to_specs(log, policy.specs, "the run")
         horizon = max(min(horizon, int(log.lengths.max()) + 1 - context), 1)
         sampler = SequenceSampler(log, SequenceSampling(batch_size=_WINDOWS, length=context + horizon))
         batch = sampler[_starts(sampler.sizes, context, horizon, np.random.default_rng(seed))]
@@ -87,7 +95,7 @@ def imagine(
         path = next(iter(model.images))
         longest = counted.sum(1).argsort(descending=True, stable=True)[:_PICTURED]
         shown = slice(context + int(counted[longest].sum(1).min()))
-        channels = real[path].shape[-1] // (Run(run).config["env_options"]["frame_stack"] or 1)
+        channels = real[path].shape[-1] // (record["env_options"]["frame_stack"] or 1)
         newest = (each[path][longest, shown, ..., -channels:] for each in (real, guessed))
         _draw(torch.stack(list(newest), 1), context).save(picture, "PNG")
 

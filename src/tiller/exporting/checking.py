@@ -11,6 +11,7 @@ from tiller.core.specs import Leaf
 from tiller.exporting.formats import Runner
 from tiller.exporting.graph import StepGraph
 from tiller.nn import ObservationScaler
+from tiller.tasks.policy import TaskPolicy
 
 _STEPS, _TOLERANCE = 64, 1e-4
 
@@ -41,7 +42,10 @@ def _made_up(graph: StepGraph, batch: int) -> dict[str, Tensor]:
     scaler = next((each for each in graph.modules() if isinstance(each, ObservationScaler)), None)
     scalers = dict(zip(scaler.paths, scaler.leaves, strict=True)) if scaler else {}
     leaves = zip(graph.example.items(), spec_leaves(graph.specs.observation).items(), strict=False)
-    drawn = {name: _draw(leaf, scalers.get(path), batch).to(row.dtype) for (name, row), (path, leaf) in leaves}
+    if isinstance(graph.policy, TaskPolicy):
+        drawn = {"observation": _draw_for_task(graph.policy, scalers.get(""), batch)}
+    else:
+        drawn = {name: _draw(leaf, scalers.get(path), batch).to(row.dtype) for (name, row), (path, leaf) in leaves}
     if "reward" in graph.example:
         drawn["reward"] = torch.randn(batch)
     for name in graph.example.keys() & {"action_mask", "observation.action_mask"}:
@@ -51,6 +55,15 @@ def _made_up(graph: StepGraph, batch: int) -> dict[str, Tensor]:
         for choice in drawn[name].split(list(sizes), -1):
             choice[..., int(torch.randint(choice.shape[-1], ()))] = 1
     return drawn
+
+
+def _draw_for_task(policy: TaskPolicy, scaler: nn.Module | None, batch: int) -> Tensor:
+    """The features start with the readings. These stay near their means, since a plant changes little in one step."""
+    count, shape = len(policy.task.readings), (batch, len(policy.low))
+    centre, spread = (getattr(scaler, name, torch.ones(count))[:count] for name in ("centre", "spread"))
+    positions = policy.low.lerp(policy.high, 0.5 + 0.01 * torch.randn(shape, dtype=torch.float64))
+    readings = centre + 0.05 * spread * torch.randn(batch, count, dtype=torch.float64)
+    return torch.cat([readings, positions.where(torch.rand(shape) < 0.7, torch.nan)], 1)
 
 
 def _draw(leaf: Leaf, scaler: nn.Module | None, batch: int) -> Tensor:

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from tiller.core import NAMESPACE, Box, Discrete, Policy, Spec, Step, Tree, flat_size, spec_leaves, zeros
 from tiller.core.specs import spec_to_json
+from tiller.tasks.policy import TaskPolicy
 
 
 class StepGraph(nn.Module):
@@ -69,7 +70,7 @@ class StepGraph(nn.Module):
             "observation": spec_to_json(self.specs.observation),
             "action": spec_to_json(self.specs.action),
             "initial_state": {name: tensor[0].tolist() for name, tensor in self.initial_state.items()},
-        }
+        } | ({"task": self.policy.task.to_dict()} if isinstance(self.policy, TaskPolicy) else {})
 
 
 def named(root: str, tree: Tree) -> dict[str, Tensor]:

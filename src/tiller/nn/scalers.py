@@ -12,11 +12,11 @@ from torch import Tensor, nn
 from tiller.core.config import require_known
 from tiller.core.errors import TillerError
 from tiller.core.ranks import moments_over_ranks
-from tiller.core.specs import Box, Discrete, Leaf, MultiDiscrete, Spec, flat_size, lookup, spec_leaves
+from tiller.core.specs import Box, Discrete, Leaf, MultiDiscrete, PolicyBounds, Spec, flat_size, lookup, spec_leaves
 from tiller.core.statistics import Moments, Statistics
 from tiller.core.trees import Tree
 
-RewardScaling: TypeAlias = Literal["return-range", "standard", "none"]
+RewardScaling: TypeAlias = Literal["return-range", "standard", "unit-free", "none"]
 
 
 def scaled_spec(spec: Spec) -> Spec:
@@ -152,7 +152,8 @@ class ActionScaler(nn.Module):
         _require_shape(action, self.spec.shape, "action")
         flat = action.reshape(*action.shape[: action.dim() - len(self.spec.shape)], len(self.low)).float()
         width = self.high - self.low
-        return (2 * flat.clamp(self.low, self.high) - self.low - self.high) / width.where(width > 0, 1)
+        flat = flat if isinstance(self.spec, PolicyBounds) else flat.clamp(self.low, self.high)
+        return (2 * flat - self.low - self.high) / width.where(width > 0, 1)
 
     def inverse(self, scaled: Tensor) -> Tensor:
         """To the environment's units, always within the bounds."""
@@ -178,14 +179,17 @@ class RewardScaler(nn.Module):
     def named(cls, method: RewardScaling, statistics: Statistics | None) -> Self:
         """A scaler fitted to the logs, or one that changes nothing if there are none.
 
-        "standard" gives the logged rewards mean 0 and deviation 1. "return-range" puts the best and the worst logged
+        "standard" gives the logged rewards mean 0 and deviation 1. "unit-free" does too, but keeps the mean where
+        episodes terminate, since it is then a part of the task. "return-range" puts the best and the worst logged
         return 1,000 apart (Kostrikov et al., 2021).
         """
         require_known(method, get_args(RewardScaling), "a way to scale rewards")
         if statistics is None or method == "none":
             return cls()
         rewards, returns = statistics.rewards, statistics.returns
-        if method == "standard":
+        if method == "unit-free" and statistics.terminates:
+            return cls(scale=1 / (math.hypot(rewards.mean, rewards.std) or 1))
+        if method in ("standard", "unit-free"):
             return cls(scale=1 / float(_divisor(rewards.std, rewards)), shift=-float(rewards.mean))
         # With a single episode there is no range, and the size of its return is the only measure of the units.
         return cls(scale=1000 / (float(returns.max - returns.min) or abs(float(returns.max)) or 1000))

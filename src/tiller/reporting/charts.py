@@ -15,9 +15,9 @@ _LEFT, _RIGHT, _TOP, _BOTTOM = 62, 24, 10, 40
 def chart(title: str, curves: Sequence[tuple[str, Curve]], marks: Sequence[float], size: tuple[int, int]) -> str:
     """`curves` by colour, each with its interval, and a dashed line labelled as the logs at each of `marks`."""
     width, height = size
-    xs = _ticks(0, max(curve.steps[-1] for _, curve in curves), width // 110)
+    xs = ticks(0, max(curve.steps[-1] for _, curve in curves), width // 110)
     values = np.concatenate([np.ravel(curve[1:]) for _, curve in curves] + [np.array(marks)])
-    ys = _ticks(values.min(), values.max(), height // 60)
+    ys = ticks(values.min(), values.max(), height // 60)
 
     def across(x: Floats | float) -> Any:
         return np.interp(x, xs[[0, -1]], [_LEFT, width - _RIGHT])
@@ -53,7 +53,7 @@ def number(value: float) -> str:
     return f"{value:,.0f}" if 1000 <= abs(value) < 1e9 else f"{value + 0:.4g}"
 
 
-def _ticks(low: float, high: float, count: int) -> Floats:
+def ticks(low: float, high: float, count: int) -> Floats:
     """About `count` gaps between round numbers that cover the range."""
     if high - low <= 1e-3 * abs(high):
         low, high = low - (abs(low) / 100 or 1), high + (abs(high) / 100 or 1)

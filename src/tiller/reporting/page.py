@@ -8,7 +8,7 @@ import numpy as np
 from tiller.reporting.charts import chart, number
 from tiller.reporting.groups import Appraisal, Trial, group_by_settings, group_curve, summarise
 
-_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#7f3c8d", "#444444")
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#7f3c8d", "#444444")
 _RETURNS = {"mean_return": "Evaluation return", "collected_return": "Return while collecting"}
 _UNPLOTTED = {"step", "updates", "env_steps", "seconds", "std_return", *_RETURNS}
 _STYLE = """
@@ -27,7 +27,7 @@ polyline { fill: none; stroke-width: 2 } .grid { stroke: #e8e8e8 } .mark { strok
 def render_page(trials: Sequence[Trial]) -> str:
     """One page about `trials`, where those with equal settings are seeds of one group."""
     groups = group_by_settings(trials)
-    colours = [_COLOURS[i % len(_COLOURS)] for i in range(len(groups))]
+    colours = [COLOURS[i % len(COLOURS)] for i in range(len(groups))]
     labels = [
         f'<i style="background:{colour}"></i>{escape(_label(g))}' for colour, g in zip(colours, groups, strict=True)
     ]
@@ -48,15 +48,20 @@ def render_page(trials: Sequence[Trial]) -> str:
     header = ["Group", "Agent", "Seeds", "Final return", "95% interval", "The logs' return"]
     body = [
         f"<h1>{title}</h1>",
-        _table(header, ([label, *_outcome(group)] for label, group in zip(labels, groups, strict=True))),
+        table(header, ([label, *_outcome(group)] for label, group in zip(labels, groups, strict=True))),
         "<p>Figures and lines are interquartile means over seeds, and bands are 95% bootstrap intervals, which are"
         " too narrow below about five seeds. A step is an update from the logs, or a step in the environment.</p>",
         f'<section class="large">{"".join(returns)}</section>' if returns else "<p>No episode was scored.</p>",
         _estimates(trials),
         _settings(groups, labels),
         f"<h2>Training</h2><section>{''.join(others)}</section>",
-        "<h2>Runs</h2>" + _table(["Run", "Seed", "Step", "Seconds", "Final return", "Best return"], map(_run, trials)),
+        "<h2>Runs</h2>" + table(["Run", "Seed", "Step", "Seconds", "Final return", "Best return"], map(_run, trials)),
     ]
+    return document(title, body)
+
+
+def document(title: str, body: Sequence[str]) -> str:
+    """A whole page. `title` and `body` are markup already."""
     return (
         '<!doctype html><html lang="en"><meta charset="utf-8">'
         """<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">"""
@@ -103,7 +108,7 @@ def _estimates(trials: Sequence[Trial]) -> str:
         parts += [
             f"<p>From {escape(first.data)}, over {first.horizon:,} steps with discount {first.gamma:g}."
             f" The logged behaviour's value is {number(first.behaviour_value)}.</p>",
-            _table(["Run", "Step", "Value", "90% interval", "Against the logs", "Warnings"], rows),
+            table(["Run", "Step", "Value", "90% interval", "Against the logs", "Warnings"], rows),
         ]
     return "".join(parts)
 
@@ -113,12 +118,12 @@ def _settings(groups: Sequence[Sequence[Trial]], labels: Sequence[str]) -> str:
     rows = {name: [str(one.get(name, "")) for one in each] for one in each for name in one}
     differing = [map(escape, [name, *values]) for name, values in rows.items() if len(set(values)) > 1]
     shared = [map(escape, [name, values[0]]) for name, values in rows.items() if len(set(values)) == 1]
-    opening = f"<h2>Settings that differ</h2>{_table(['Setting', *labels], differing)}" if differing else ""
+    opening = f"<h2>Settings that differ</h2>{table(['Setting', *labels], differing)}" if differing else ""
     summary = "Settings in common" if differing else "Settings"
-    return f"{opening}<p></p><details><summary>{summary}</summary>{_table(['Setting', 'Value'], shared)}</details>"
+    return f"{opening}<p></p><details><summary>{summary}</summary>{table(['Setting', 'Value'], shared)}</details>"
 
 
-def _table(header: Sequence[str], rows: Iterable[Iterable[str]]) -> str:
+def table(header: Sequence[str], rows: Iterable[Iterable[str]]) -> str:
     """Cells are markup already."""
     lines = ["".join(f"<th>{cell}</th>" for cell in header), *("".join(f"<td>{c}</td>" for c in row) for row in rows)]
     return "<table>" + "".join(f"<tr>{line}</tr>" for line in lines) + "</table>"

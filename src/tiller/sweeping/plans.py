@@ -15,9 +15,11 @@ import pydantic
 
 from tiller.core import Count, TillerError, settings
 from tiller.core.config import overlay
+from tiller.core.toml import read_toml
+from tiller.tasks import as_task
 from tiller.training.defaults import default_settings
 from tiller.training.naming import named_config
-from tiller.training.options import Options, read_toml, require_sense, swap_none
+from tiller.training.options import Options, require_sense, swap_none
 
 MOST_TRIALS = 10_000
 _RANGE = {"low", "high", "log"}
@@ -157,6 +159,6 @@ def _check(trial: Trial) -> None:
     if not isinstance(chosen := given.pop("agent", {}), dict):
         raise TillerError("Name the agents in `agents`, at the top of the file. `agent` is a table of settings.")
     options = Options(**overlay(Options, {}, given))
-    require_sense(options, has_data=options.data is not None, has_env=options.env is not None)
-    _, defaults = default_settings(kind, options.preset, None, options.init)
+    require_sense(options, kind, has_data=options.data is not None, has_env=options.env is not None)
+    _, defaults = default_settings(kind, options.preset, None, options.init, has_task=bool(as_task(options.task)))
     kind(**overlay(kind, defaults, swap_none(chosen)))

@@ -31,9 +31,10 @@ def run_on_ray(trials: Sequence[Trial], plan: Plan, out: Path, address: str) -> 
     with connected(address) as ray:
 
         @functools.cache
-        def logs(data: str, columns: str) -> Any:
+        def logs(data: str, options: str) -> Any:
             with tempfile.TemporaryDirectory() as scratch:
-                convert(data, to=Path(scratch, "logs.tiller"), columns=Columns(**json.loads(columns)))
+                columns, task = json.loads(options)
+                convert(data, to=Path(scratch, "logs.tiller"), columns=Columns(**columns), task=task)
                 return ray.put(_zip(Path(scratch, "logs.tiller")))
 
         @functools.cache
@@ -48,7 +49,8 @@ def run_on_ray(trials: Sequence[Trial], plan: Plan, out: Path, address: str) -> 
 
         def submit(trial: Trial) -> Any:
             config = trial.config
-            data = config.get("data") and logs(config["data"], json.dumps(config.get("columns", {})))
+            options = json.dumps([config.get("columns", {}), config.get("task")])
+            data = config.get("data") and logs(config["data"], options)
             init = config.get("init") and earlier(config["init"])
             checkpoint = init and Path(config["init"]).relative_to(Run(config["init"]).path)
             device = config.get("device", "cpu")
@@ -75,7 +77,7 @@ def run_on_ray(trials: Sequence[Trial], plan: Plan, out: Path, address: str) -> 
 def _on_worker(trial: Trial, files: bytes, data: bytes | None, init: bytes | None, checkpoint: Path | None) -> bytes:
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(_unzip(files, Path(scratch, "files"))):
         sys.path.insert(0, str(Path.cwd()))
-        config = {name: value for name, value in trial.config.items() if name != "columns"}
+        config = {name: value for name, value in trial.config.items() if name not in ("columns", "task")}
         if data:
             config["data"] = str(_unzip(data, Path(scratch, "logs.tiller")))
         if init and checkpoint:

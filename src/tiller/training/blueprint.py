@@ -8,6 +8,7 @@ import pydantic
 from tiller.agents import CONFIGS
 from tiller.core import Agent, AgentConfig, EncoderFactory, Setup, Specs, TillerError, preserve_rng
 from tiller.core.specs import spec_from_json, spec_to_json
+from tiller.tasks import Task
 
 
 def agent_name(config_type: type[AgentConfig]) -> str:
@@ -15,7 +16,7 @@ def agent_name(config_type: type[AgentConfig]) -> str:
     return next((name for name, known in CONFIGS.items() if known is config_type), config_type.__name__)
 
 
-def describe(config: AgentConfig, setup: Setup) -> dict[str, Any]:
+def describe(config: AgentConfig, setup: Setup, task: Task | None) -> dict[str, Any]:
     try:
         settings = pydantic.TypeAdapter(type(config)).dump_python(config, mode="json")
     except (pydantic.PydanticUserError, ValueError):
@@ -27,7 +28,13 @@ def describe(config: AgentConfig, setup: Setup) -> dict[str, Any]:
         "settings": settings,
         "own_encoder": setup.encoder is not None,
         "specs": {part: spec_to_json(spec) for part, spec in vars(setup.specs).items()},
+        "task": task and task.to_dict(),
     }
+
+
+def recorded_task(blueprint: Mapping[str, Any]) -> Task | None:
+    task = blueprint.get("task")
+    return None if task is None else Task.from_dict(task)
 
 
 def read_specs(blueprint: Mapping[str, Any]) -> Specs:

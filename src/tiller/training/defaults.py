@@ -24,11 +24,17 @@ _OPTION_NEEDS = {"online": ("env_processes", "collectors"), "evaluation": ("eval
 
 
 def default_settings(
-    config_type: type[AgentConfig], preset: str | None, online_env: EnvSource | None, init: RunSource | None
+    config_type: type[AgentConfig],
+    preset: str | None,
+    online_env: EnvSource | None,
+    init: RunSource | None,
+    *,
+    has_task: bool,
 ) -> tuple[str | None, dict[str, Any]]:
     """The name of the preset in force, and the settings that it and the run `init` supply.
 
-    With no preset named, online training takes the one for its family of environments, and "none" takes none.
+    With no preset named, online training takes the one for its family of environments, and training with a task takes
+    "plant". "none" takes none.
     """
     presets, inherited = getattr(config_type, "presets", {}), {}
     if init is not None:
@@ -38,12 +44,20 @@ def default_settings(
                 f"--init needs a run of {agent_name(config_type)}, and {init} trained {earlier['agent']}."
             )
         inherited = earlier["settings"]
+    elif preset is None and has_task and "plant" in presets:
+        preset = "plant"
     elif preset is None and online_env is not None and (family := env_family(online_env)) in presets:
         preset = family
     if preset in (None, "none"):
         return None, inherited
     require_known(str(preset), presets, f"a preset of {config_type.__name__}")
     return preset, {**inherited, **presets[preset]}
+
+
+def default_updates(config: Any, steps: int) -> int:
+    """One update for each logged step, within the range that the agent's config gives."""
+    fewest, most = config.default_updates
+    return min(max(round(steps, -3), fewest), most)
 
 
 def with_file(config_type: type[AgentConfig], defaults: Mapping[str, Any], file: ConfigFile | None) -> dict[str, Any]:

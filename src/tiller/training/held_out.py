@@ -61,6 +61,8 @@ def _only(data: Dataset, kept: Array) -> Dataset:
         action_masks=None if data.action_masks is None else data.action_masks[rows],
         actions=data.actions[steps],
         rewards=data.rewards[steps],
+        limit_excess=None if data.limit_excess is None else data.limit_excess[steps],
+        baseline=None if data.baseline is None else data.baseline[steps],
         lengths=data.lengths[kept],
         terminated=data.terminated[kept],
         has_final_observation=data.has_final_observation[kept],

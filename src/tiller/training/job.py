@@ -26,27 +26,30 @@ from tiller.core import (
 )
 from tiller.core.ranks import from_every_rank, rank, wait_for_all, world_size
 from tiller.core.wording import counted
-from tiller.data import Dataset
 from tiller.data.diagnosis import outside_space
 from tiller.data.fitting import fit_to_specs
 from tiller.data.loading import DataSource, as_dataset
+from tiller.data.plant.agent_view import agent_view
 from tiller.envs import with_options
 from tiller.envs.making import EnvSource, env_name, require_fit, specs_from_env
+from tiller.envs.task_adapter import adapted
 from tiller.envs.video import require_recordable
 from tiller.optim.discovery import find_instances
 from tiller.optim.optimizers import average_before_steps
+from tiller.tasks.features import agent_specs
+from tiller.tasks.policy import with_task
 from tiller.training.blueprint import agent_name, describe, read_specs
 from tiller.training.checkpoints import Checkpoint
-from tiller.training.defaults import idle_settings
+from tiller.training.defaults import default_updates, idle_settings
 from tiller.training.files import write_whole
 from tiller.training.hardware import default_threads, require_computable, resolve_device, use_threads
 from tiller.training.held_out import USUAL_SHARE, HeldOut, split
-from tiller.training.loop import Phase, Task, run_phases
+from tiller.training.loop import Hook, Phase, run_phases
 from tiller.training.options import Options
 from tiller.training.parallel import part_ways, require_alike
-from tiller.training.planning import plan_phases, require_budgets_fit
+from tiller.training.planning import plan_phases, require_budgets_fit, require_reward
 from tiller.training.progress import Progress
-from tiller.training.record import describe_inputs, write_record
+from tiller.training.record import describe_inputs, require_same_task, write_record
 from tiller.training.recorder import Callback, Recorder
 from tiller.training.replaying import ReplayedUpdates
 from tiller.training.reports import report
@@ -78,7 +81,7 @@ class Job:
         sources = zip_sources(self.options.snapshot)
         with self._session():
             earlier = WarmStart(self.options.init) if self.options.init else None
-            self._build(earlier.specs if earlier else None)
+            self._build(earlier.manifest if earlier else None)
             if earlier:
                 earlier.load_into(self.learner, self.config)
             self._warn_of_what_does_nothing(defaults)
@@ -99,7 +102,7 @@ class Job:
         """Go on from `saved`, or from the beginning if the run stopped before it had any checkpoint."""
         record = Run(self.path).config
         with self._session():
-            self._build(read_specs(record))
+            self._build(record)
             if self.dataset and self.fingerprint != record["fingerprint"]:
                 raise TillerError(
                     f"The logs in {self.dataset.source} have changed since this run began. Pass the original ones with"
@@ -127,40 +130,56 @@ class Job:
             self.options = dataclasses.replace(self.options, seed=seed)
             yield
 
-    def _build(self, specs: Specs | None) -> None:
-        """An earlier run's `specs` win over the environment's, and those over what the data suggests."""
-        options, owner = self.options, "the earlier run"
-        declared = None if self.world is None else specs_from_env(self.world)
-        if self.world is not None and specs:
-            require_fit(specs, self.world)
-        elif self.world is not None:
-            specs, owner = declared, env_name(self.world)
-        self.dataset: Dataset | None = None
-        self.fingerprint = None
-        if self.data is not None:
-            read = as_dataset(self.data, options.columns)
-            self.fingerprint, self.dataset = read.fingerprint, fit_to_specs(read, specs, owner) if specs else read
-            specs = self.dataset.specs
-            strays = outside_space(self.dataset, declared.observation) if declared else ()
-            for warning in (*self.dataset.warnings, *strays):
-                _log.warning(warning)
-        assert specs is not None
-        self.trained_on, self.held = split(self.dataset, options.held_out, has_env=self.world is not None)
-        if self.held and options.held_out is None:  # Recorded, so that the split outlasts a change of environment.
-            self.options = dataclasses.replace(options, held_out=USUAL_SHARE)
+    def _build(self, earlier: Mapping[str, Any] | None) -> None:
+        """An `earlier` run's specs win over the environment's, and those over what the data suggests."""
+        options = self.options
+        self.dataset = None if self.data is None else as_dataset(self.data, options.columns, options.task)
+        self.fingerprint = self.dataset and self.dataset.fingerprint
+        self.task = self.dataset.task if self.dataset else None
+        require_same_task(self.task, earlier)
+        specs = agent_specs(self.task) if self.task else self._agree_on_specs(earlier and read_specs(earlier))
+        for warning in self.dataset.warnings if self.dataset and self.task else ():
+            _log.warning(warning)
+        if self.dataset and not options.updates and not options.env_steps:
+            options = dataclasses.replace(options, updates=default_updates(self.config, self.dataset.steps))
+        trained_on, held = split(self.dataset, options.held_out, has_env=self.world is not None)
+        if held and options.held_out is None:  # Recorded, so that the split outlasts a change of environment.
+            options = dataclasses.replace(options, held_out=USUAL_SHARE)
+        self.options = dataclasses.replace(options, task=self.task.to_dict() if self.task else None)
+        self.trained_on, self.held = (part and agent_view(part, self.dataset) for part in (trained_on, held))
         require_computable(specs, self.device)
         self.setup = Setup(
             specs=specs,
             updates=options.updates or 0,
             env_steps=options.env_steps or 0,
-            statistics=self.dataset.statistics if self.dataset else None,
+            statistics=agent_view(self.dataset).statistics if self.dataset else None,
             encoder=self.encoder,
         )
         seed_everything(options.seed)  # Again, in case making the environment drew anything.
         self.learner = self._new_agent()
-        self.blueprint = describe(self.config, self.setup)
+        self.blueprint = describe(self.config, self.setup, self.task)
         name, pretrained = agent_name(type(self.config)), bool(options.init)
         require_budgets_fit(self.learner, name, self.setup, has_data=bool(self.dataset), pretrained=pretrained)
+        if self.dataset and self.dataset.summary:
+            require_reward(self.config, name, self.dataset.summary)
+        if self.task and self.world is not None:
+            with preserve_rng():
+                require_fit(adapted(with_task(self.learner.policy, self.task), self.world).specs, self.world)
+
+    def _agree_on_specs(self, specs: Specs | None) -> Specs:
+        owner, declared = "the earlier run", None if self.world is None else specs_from_env(self.world)
+        if self.world is not None and specs:
+            require_fit(specs, self.world)
+        elif self.world is not None:
+            specs, owner = declared, env_name(self.world)
+        if self.dataset:
+            self.dataset = fit_to_specs(self.dataset, specs, owner) if specs else self.dataset
+            specs = self.dataset.specs
+            strays = outside_space(self.dataset, declared.observation) if declared else ()
+            for warning in (*self.dataset.warnings, *strays):
+                _log.warning(warning)
+        assert specs is not None
+        return specs
 
     def _new_agent(self) -> Agent:
         with torch.device(self.device):
@@ -216,14 +235,18 @@ class Job:
         with deferred_signals() as signals, Progress(self.progress and leads) as display, trackers as send:
             verb = f"Resuming at step {saved.manifest['step']:,}:" if saved else "Training"
             preset = f" with the preset {options.preset}" if options.preset not in (None, "none") else ""
+            budget = f" for {counted(options.updates, 'update')}" if options.updates else ""
             among = f", ranks: {world_size()}" if world_size() > 1 else ""
             where = f"{self.path} ({self.device}, {self.kernel}, threads: {options.threads}{among})"
-            display.say(f"{verb} {record['agent']}{preset} into {where}.")
+            display.say(f"{verb} {record['agent']}{preset}{budget} into {where}.")
+            if self.dataset and self.dataset.summary:
+                display.say(f"The task has {self.dataset.summary.choices}.")
             if self.held:
                 display.say(f"Holding out {counted(self.held.episodes, 'episode')}. --held-out 0 trains on all.")
             recorder = Recorder(
                 run=run,
                 agent=self.learner,
+                policy=with_task(self.learner.policy, self.task),
                 phases=self.phases,
                 options=options,
                 blueprint=self.blueprint | {"masked": bool(self.dataset and self.dataset.action_masks is not None)},
@@ -232,9 +255,9 @@ class Job:
                 signals=signals,
                 start=saved,
             )
-            tasks = [*self._tasks(recorder), Task(lambda phase: 1, display.show)]
+            hooks = [*self._hooks(recorder), Hook(lambda phase: 1, display.show)]
             display.begin(self.phases)
-            run_phases(self._learn(), self.phases, recorder.record, tasks, lambda: recorder.stopped)
+            run_phases(self._learn(), self.phases, recorder.record, hooks, lambda: recorder.stopped)
             if leads:
                 report(run)
             wait_for_all()  # No rank returns the run before it is written.
@@ -254,17 +277,17 @@ class Job:
     def _evaluates(self) -> bool:
         return self.world is not None and self.options.eval_episodes > 0
 
-    def _tasks(self, recorder: Recorder) -> Iterator[Task]:
+    def _hooks(self, recorder: Recorder) -> Iterator[Hook]:
         options = self.options
-        yield Task(_log_interval, recorder.log)
+        yield Hook(_log_interval, recorder.log)
         if self.world is not None and self._evaluates:
             evaluate = functools.partial(recorder.evaluate, env=self.world)
-            yield Task(lambda phase: options.eval_every or -(-phase.budget // 5), evaluate)
+            yield Hook(lambda phase: options.eval_every or -(-phase.budget // 5), evaluate)
         if self.held:
             measure = HeldOut(self.held, self.learner, self._twin(), self.device)
-            yield Task(lambda phase: options.eval_every or -(-phase.budget // 10), lambda _: recorder.add(measure()))
-        yield Task(lambda phase: options.checkpoint_every or -(-phase.budget // 10), recorder.ask_for_checkpoint)
-        yield Task(lambda phase: 1, recorder.close_step)
+            yield Hook(lambda phase: options.eval_every or -(-phase.budget // 10), lambda _: recorder.add(measure()))
+        yield Hook(lambda phase: options.checkpoint_every or -(-phase.budget // 10), recorder.ask_for_checkpoint)
+        yield Hook(lambda phase: 1, recorder.close_step)
 
     def _record(self) -> dict[str, Any]:
         """What config.json holds."""

@@ -39,7 +39,7 @@ class Phase(Protocol):
 
 
 @dataclass(frozen=True)
-class Task:
+class Hook:
     """Something to do each time a phase passes a multiple of its `interval`, and when it ends."""
 
     interval: Callable[[Phase], int]
@@ -50,17 +50,17 @@ def run_phases(
     learn: Callable[[Batch], Update],
     phases: Iterable[Phase],
     record: Callable[[dict[str, Tensor]], None],
-    tasks: Sequence[Task],
+    hooks: Sequence[Hook],
     stopped: Callable[[], object],
 ) -> None:
     for phase in phases:
         while (before := phase.done) < phase.budget and not stopped():
-            intervals = [task.interval(phase) for task in tasks]
+            intervals = [hook.interval(phase) for hook in hooks]
             with execution_mode(phase.mode):
                 for batch in phase.advance():
                     update = learn(batch)
                     phase.feed_back(update)
                     record(update.metrics)
-            for task, interval in zip(tasks, intervals, strict=True):
+            for hook, interval in zip(hooks, intervals, strict=True):
                 if phase.done // interval > before // interval or phase.done == phase.budget:
-                    task.run(phase)
+                    hook.run(phase)

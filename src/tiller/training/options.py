@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import os
-import tomllib
 from collections.abc import Callable, Mapping
 from dataclasses import field
 from pathlib import Path
@@ -14,6 +13,7 @@ import tomli_w
 
 from tiller.core import Count, TillerError, settings
 from tiller.core.config import fill_defaults, overlay
+from tiller.core.toml import read_toml
 from tiller.data import Columns
 from tiller.envs import EnvOptions
 from tiller.nn import Precision
@@ -21,7 +21,6 @@ from tiller.nn import Precision
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
 _NONE = "None"  # TOML has no null, so a setting of the agent is cleared as it is on the command line.
-_LARGEST_FILE = 10_000_000
 
 
 @settings
@@ -30,10 +29,12 @@ class Options:
 
     data: str | None = None
     """The logs: a file, a folder or a pattern."""
+    task: str | dict[str, Any] | None = None
+    """A task file, which says how to read a plant's own export. A run records what the file held."""
     env: str | None = None
     """A Gymnasium id or a PettingZoo module, to learn in, or only for its spaces and evaluation."""
     updates: Count | None = None
-    """How many updates to make from the logs."""
+    """How many updates to make from the logs. An offline agent has a default, which follows their size."""
     env_steps: Count | None = None
     """How many steps to take in the environment, after any updates from the logs."""
     init: str | None = None
@@ -86,29 +87,22 @@ def recorded_options(record: Mapping[str, Any]) -> dict[str, Any]:
     return {name: record[name] for name in OPTION_NAMES if name in record}
 
 
-def require_sense(options: Options, *, has_data: bool, has_env: bool) -> None:
-    if not options.updates and not options.env_steps:
+def require_sense(options: Options, config_type: type, *, has_data: bool, has_env: bool) -> None:
+    if options.task and options.env_steps:
+        raise TillerError("A run with a task learns from logs only. Leave out --env-steps.")
+    if not options.updates and not options.env_steps and not (has_data and hasattr(config_type, "default_updates")):
         raise TillerError(
             "Training needs a budget: --updates N with --data PATH, --env-steps N with --env ID, or both."
         )
     from_evaluation = ("patience", "stop_return", "video")
     for names, present, needed in (
-        (("updates", "columns", "held_out"), has_data, "logs (--data PATH)"),
+        (("updates", "columns", "held_out", "task"), has_data, "logs (--data PATH)"),
         (("env_steps", "env_options", "collectors", *from_evaluation), has_env, "an environment (--env ID)"),
         (from_evaluation, options.eval_episodes, "evaluations (--eval-episodes above 0)"),
     ):
         for name in names:
             if not present and getattr(options, name) != getattr(Options(), name):
                 raise TillerError(f"--{name.replace('_', '-')} needs {needed}.")
-
-
-def read_toml(path: Path) -> dict[str, Any]:
-    try:
-        if path.stat().st_size > _LARGEST_FILE:
-            raise TillerError(f"{path} is over {_LARGEST_FILE // 10**6} MB, too large for a config.")
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except (OSError, UnicodeError, RecursionError, tomllib.TOMLDecodeError) as error:
-        raise TillerError(f"Cannot read {path} as TOML: {error}") from None
 
 
 class ConfigFile:

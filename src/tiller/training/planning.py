@@ -8,9 +8,11 @@ from pathlib import Path
 import torch
 
 from tiller import nn
-from tiller.core import Agent, RolloutSampling, Setup, TillerError, TransitionSampling, to_torch
+from tiller.core import Agent, AgentConfig, RolloutSampling, Setup, TillerError, TransitionSampling, to_torch
 from tiller.core.ranks import rank, world_size
 from tiller.data import Dataset, ReplaySampler, make_sampler
+from tiller.data.plant.agent_view import HistoryRows
+from tiller.data.plant.summary import PlantSummary
 from tiller.envs import Collector, make_vector_env
 from tiller.envs.making import EnvSource
 from tiller.training.cluster import connected
@@ -35,6 +37,11 @@ def require_budgets_fit(agent: Agent, name: str, setup: Setup, *, has_data: bool
         raise TillerError(f"{name} starts from logs (--data PATH) or from an earlier run (--init RUN).")
     elif request.replay and request.replay.priority and not isinstance(request, TransitionSampling):
         raise TillerError(f"{name} has no TD errors to prioritise by. Leave --agent.replay.priority at 0.")
+
+
+def require_reward(config: AgentConfig, name: str, summary: PlantSummary) -> None:
+    if summary.baseline_reward is None and not (name == "bc" and getattr(config, "best_fraction", 1) == 1):
+        raise TillerError(f"{name} needs rewards, and the log has no reward column. Add `reward` to the task.")
 
 
 def plan_phases(
@@ -97,8 +104,9 @@ def _require_one_way_to_share(options: Options, address: str | None) -> None:
 
 def _placed(data: Dataset, device: torch.device) -> Dataset:
     """The logs, with their observations on a GPU if they take under half of its free memory."""
-    size = sum(column.nbytes for column in data.arrays.values())
-    if device.type != "cuda" or 2 * size > torch.cuda.mem_get_info(device)[0]:
+    if device.type != "cuda" or isinstance(data.observations, HistoryRows):
+        return data
+    if 2 * sum(column.nbytes for column in data.arrays.values()) > torch.cuda.mem_get_info(device)[0]:
         return data
     return dataclasses.replace(data, observations=to_torch(data.observations, device))
 

@@ -6,12 +6,17 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import tomli_w
+
 from tiller.core import EncoderFactory, TillerError
 from tiller.core.ranks import highest_of_ranks, rank, wait_for_all, world_size
 from tiller.data import Columns, Dataset
 from tiller.data.columns import given_options
-from tiller.data.loading import DataSource
+from tiller.data.loading import DataSource, own_task
 from tiller.envs.making import EnvSource
+from tiller.tasks import Task, TaskSource, as_task
+from tiller.tasks.features import require_same_policy
+from tiller.training.blueprint import recorded_task
 from tiller.training.files import write_json, write_whole
 from tiller.training.options import config_toml
 from tiller.training.provenance import add_provenance
@@ -26,7 +31,7 @@ def describe_inputs(
     return origin | {
         "passed_in_code": [name for name, found in in_code.items() if found],
         "column_order": dict(data.parts) if data else {},
-        "logged_return": float(data.returns.mean()) if data else None,
+        "logged_return": float(data.returns.mean()) if data and not (data.task and data.task.time) else None,
     }
 
 
@@ -34,6 +39,8 @@ def write_record(path: Path, record: Mapping[str, Any], step: int, machine: Mapp
     if not rank():
         add_provenance(path, step, record, {**machine, "ranks": world_size()})
         write_whole(path / "config.toml", config_toml(record).encode())
+        if record["task"]:
+            write_whole(path / "task.toml", tomli_w.dumps(record["task"]).encode())
         write_json(path / "config.json", record)
     wait_for_all()
     if highest_of_ranks(not (path / "config.json").exists()):
@@ -52,6 +59,22 @@ def inherited_columns(record: Mapping[str, Any], data: DataSource | None, given:
         if then == now or (not changes and then.suffix and then.suffix.lower() == now.suffix.lower()):
             return Columns(**record["columns"] | changes)
     return given or Columns()
+
+
+def inherited_task(record: Mapping[str, Any], data: DataSource | None, given: TaskSource | None) -> Task | None:
+    """The task `given`, or else that of a store or of an earlier run. That run settles what the task leaves open."""
+    task, earlier = as_task(given) or own_task(data), recorded_task(record)
+    if task is None or earlier is None:
+        return task or earlier
+    return dataclasses.replace(task, period=task.period or earlier.period, history=task.history or earlier.history)
+
+
+def require_same_task(task: Task | None, record: Mapping[str, Any] | None, owner: str = "the earlier run") -> None:
+    earlier = recorded_task(record or {})
+    if task and earlier:
+        require_same_policy(task, earlier, owner)
+    elif record and (task or earlier):
+        raise TillerError(f"Only one of these logs and {owner} has a task, so the policy would not fit them.")
 
 
 def _origin(data: DataSource) -> dict[str, Any]:

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from tiller.core import Agent, NonFiniteError, check_finite, preserve_rng, ranks, rng_state, set_rng_state
+from tiller.core import Agent, NonFiniteError, Policy, check_finite, preserve_rng, ranks, rng_state, set_rng_state
 from tiller.core.wording import counted
 from tiller.envs import play_episodes
 from tiller.envs.making import EnvSource
@@ -47,10 +47,12 @@ Callback: TypeAlias = Callable[[Event], bool | None]
 
 @dataclasses.dataclass(kw_only=True)
 class Recorder:
-    """Tasks add to the step's row or ask for a checkpoint. `close_step` then writes each, once."""
+    """Hooks add to the step's row or ask for a checkpoint. `close_step` then writes each, once."""
 
     run: Run
     agent: Agent
+    policy: Policy
+    """The one to evaluate: the agent's, inside its task if there is one."""
     phases: Sequence[Phase]
     options: Options
     blueprint: Mapping[str, Any]
@@ -102,7 +104,7 @@ class Recorder:
         self._row |= means
 
     def evaluate(self, phase: Phase, env: EnvSource) -> None:
-        options, policy = self.options, self.agent.policy
+        options, policy = self.options, self.policy
         self._require_finite(self.sums | self._policy_tensors())
         own = np.array_split(np.arange(options.eval_episodes), ranks.world_size())[ranks.rank()]
         played = play_episodes(policy, env, len(own), _EVALUATION_SEED + int(own[0])) if len(own) else []

@@ -20,6 +20,7 @@ _DEFINING: tuple[str, ...] = (
     "env",
     "env_options",
     "data",
+    "task",
     "fingerprint",
     "updates",
     "env_steps",

@@ -71,10 +71,11 @@ def resume(
                 _log.warning(f"{opened.path} has finished. To train on, give a larger --updates or --env-steps.")
                 return opened
         data, env = _data(record, data), _env(record, env)
-        require_sense(options, has_data=data is not None, has_env=env is not None)
+        config = read_config(record, agent, encoder)
+        require_sense(options, type(config), has_data=data is not None, has_env=env is not None)
         inputs: dict[str, Any] = {"data": data, "env": env, "encoder": encoder, "callbacks": callbacks}
         inputs |= {"progress": progress, "address": address}
-        job = Job(config=read_config(record, agent, encoder), options=options, path=opened.path, **inputs)
+        job = Job(config=config, options=options, path=opened.path, **inputs)
         return job.carry_on(saved)
 
 

@@ -12,7 +12,8 @@ import filelock
 from torch import nn
 
 from tiller.core import AgentConfig, EncoderFactory, Policy, TillerError, ranks
-from tiller.training.blueprint import rebuild
+from tiller.tasks.policy import with_task
+from tiller.training.blueprint import rebuild, recorded_task
 from tiller.training.checkpoints import Checkpoint, checkpoint_path, list_checkpoints, newest_whole
 from tiller.training.files import read_json
 
@@ -128,4 +129,4 @@ def load_policy(
         policy.load_state_dict(checkpoint.tensors("policy"))
     except RuntimeError as error:
         raise TillerError(f"The tensors in {checkpoint.path} do not fit the policy: {error}") from None
-    return cast(Policy, policy.eval())
+    return with_task(cast(Policy, policy.eval()), recorded_task(checkpoint.manifest))

@@ -13,6 +13,7 @@ from tiller.data import Columns
 from tiller.data.loading import DataSource
 from tiller.envs import EnvOptions
 from tiller.envs.making import EnvSource
+from tiller.tasks import TaskSource
 from tiller.training.blueprint import agent_name, read_config
 from tiller.training.defaults import default_settings, with_file
 from tiller.training.job import Job
@@ -25,7 +26,7 @@ from tiller.training.options import (
     takes_config_file,
 )
 from tiller.training.parallel import joined, restarted
-from tiller.training.record import inherited_columns
+from tiller.training.record import inherited_columns, inherited_task
 from tiller.training.recorder import Callback
 from tiller.training.resuming import resume
 from tiller.training.run import Run, RunSource, require_unused
@@ -36,6 +37,7 @@ def train(
     agent: AgentConfig,
     *,
     data: DataSource | None = None,
+    task: TaskSource | None = None,
     env: EnvSource | None = None,
     updates: int | None = None,
     env_steps: int | None = None,
@@ -69,7 +71,8 @@ def train(
 ) -> Run:
     """Train `agent` for exactly `updates` updates on `data`, then for exactly `env_steps` steps in `env`.
 
-    Either budget may be left out. Without `env_steps`, `env` only supplies the spaces and is evaluated in, which by
+    Either budget may be left out, and an offline agent has a default for `updates`. A `task`, or the path of one, says
+    how to read a plant's own export. Without `env_steps`, `env` only supplies the spaces and is evaluated in, which by
     default happens five times a phase (never, with `eval_episodes=0`). A checkpoint is saved ten times a phase.
 
     What is not given comes from the TOML file `config`, then from `preset`, the run `init` that training starts from,
@@ -85,17 +88,20 @@ def train(
         raise TillerError(f"train needs an agent's config, such as tiller.agents.IQLConfig(), but got {agent!r}.")
     if init is not None and env is not None and env_options in (None, EnvOptions()):
         env_options = EnvOptions(**Run(init).config["env_options"])
-    chosen, defaults = default_settings(type(agent), preset, env if env_steps else None, init)
+    earlier = Run(init).config if init else {}
+    task = inherited_task(earlier, data, task)
+    chosen, defaults = default_settings(type(agent), preset, env if env_steps else None, init, has_task=bool(task))
     given |= {
         "data": None,  # Known once the logs are read.
         "env": env if isinstance(env, str) else None,
         "init": init and str(Path(init).absolute()),
         "preset": chosen or preset,
-        "columns": inherited_columns(Run(init).config if init else {}, data, columns),
+        "columns": inherited_columns(earlier, data, columns),
+        "task": task and task.to_dict(),
         "env_options": env_options or EnvOptions(),
     }
     options = Options(**given)
-    require_sense(options, has_data=data is not None, has_env=env is not None)
+    require_sense(options, type(agent), has_data=data is not None, has_env=env is not None)
     path = Path(out or _new_folder(agent_name(type(agent))))
     settings = fill_defaults(agent, with_file(type(agent), defaults, None if config is None else ConfigFile(config)))
     inputs: dict[str, Any] = {"data": data, "env": env, "encoder": encoder, "callbacks": callbacks}
@@ -116,8 +122,10 @@ def _began_alike(path: Path, settings: AgentConfig, options: Options, encoder: E
     try:
         record = Run(path).config
         earlier = Options(**recorded_options(record))
-        filled_in = {name for name in ("seed", "threads", "held_out") if getattr(options, name) is None}
-        compared = set(OPTION_NAMES) - filled_in - {"data", "columns"}  # The logs are known by their fingerprint.
+        filled_in = {name for name in ("seed", "threads", "held_out", "updates") if getattr(options, name) is None}
+        compared = (
+            set(OPTION_NAMES) - filled_in - {"data", "columns", "task"}
+        )  # The logs are known by their fingerprint.
         same = all(getattr(earlier, name) == getattr(options, name) for name in compared)
         return same and read_config(record, type(settings), encoder) == settings
     except TillerError:

@@ -1,8 +1,7 @@
 """Starting from the tensors of an earlier run."""
 
-from tiller.core import Agent, AgentConfig, Specs, TillerError
+from tiller.core import Agent, AgentConfig, TillerError
 from tiller.optim.discovery import restart_schedules
-from tiller.training.blueprint import read_specs
 from tiller.training.run import RunSource, open_checkpoint
 
 
@@ -11,13 +10,12 @@ class WarmStart:
 
     def __init__(self, run: RunSource) -> None:
         self._checkpoint = open_checkpoint(run, "agent")
-        self._manifest = self._checkpoint.manifest
-        self.specs: Specs = read_specs(self._manifest)
+        self.manifest = self._checkpoint.manifest
 
     def load_into(self, agent: Agent, config: AgentConfig) -> None:
         # These went into buffers, so loading would quietly undo a change.
         for name in getattr(config, "stored_settings", ()):
-            if getattr(config, name) != (earlier := self._manifest["settings"].get(name, getattr(config, name))):
+            if getattr(config, name) != (earlier := self.manifest["settings"].get(name, getattr(config, name))):
                 raise TillerError(f"{name} cannot change under --init: the earlier run learned with {earlier}.")
         try:
             agent.load_state_dict(self._checkpoint.tensors("agent"))

@@ -13,8 +13,8 @@ from tiller.core.errors import TillerError
 from tiller.data.readers.unpickling import load_plain
 from tiller.data.sources import File, refusing_damage, require_modest_archive, unpacked
 from tiller.data.steps import Reading
-from tiller.data.tables.chunks import Chunk, Column, from_records, make_columns, require_equal_lengths
-from tiller.data.tables.parts import assign_parts, names_reward
+from tiller.data.tables.chunks import Chunk, Column, from_records, make_columns, require_equal_lengths, wanted_columns
+from tiller.data.tables.parts import assign_parts, is_usual, names_reward
 
 _CHUNK_BYTES = 2**22
 
@@ -50,12 +50,19 @@ def read_object(log: Any, source: str, reading: Reading) -> Iterator[Chunk]:
             f"{source} is of type {type(log).__name__}, but a log is a path, a data frame, a dict of arrays, or a list"
             " of dicts."
         )
-    elif any(not np.ndim(each[key]) for each in log[:1] for key in each if names_reward(str(key), reading.columns)):
+    elif log and _is_one_step(log[0], reading):
         yield from _chunks(from_records(log, source), source, reading)
     else:
         for number, episode in enumerate(log):
             name = f"{source}, episode {number}"
             yield from _chunks(make_columns(_flags_by_step(episode, reading), name), name, reading, is_episode=True)
+
+
+def _is_one_step(record: Mapping[Any, Any], reading: Reading) -> bool:
+    rewards = [value for key, value in record.items() if names_reward(str(key), reading.columns)]
+    if rewards or reading.tags is None:
+        return not all(map(np.ndim, rewards))
+    return not any(map(np.ndim, record.values()))
 
 
 def _flags_by_step(episode: Mapping[Any, Any], reading: Reading) -> Mapping[Any, Any]:
@@ -128,14 +135,20 @@ def _chunks(columns: list[Column], source: str, reading: Reading, is_episode: bo
 def _with_closing_row(columns: list[Column], source: str, reading: Reading) -> list[Column]:
     """An episode may hold T + 1 observations. Its other columns then gain an empty row, which closes it."""
     lengths = {".".join(path): len(cells) for path, cells in columns}
-    parts = assign_parts({".".join(path): path for path, _ in columns}, reading.columns, source)
-    steps = lengths[parts["action"][0]]
-    if any(lengths[name] != steps + 1 for name in parts["observation"]):
-        return columns
-    for name in (parts["reward"][0], *parts["action"]):
-        if lengths[name] != steps:
-            raise TillerError(f"{source}: {name} has {lengths[name]:,} rows, but {parts['action'][0]} has {steps:,}.")
-    ids = parts.get("episode", ())
+    if reading.tags is None:
+        parts = assign_parts({".".join(path): path for path, _ in columns}, reading.columns, source)
+        steps, ids = lengths[parts["action"][0]], parts.get("episode", [])
+        if any(lengths[name] != steps + 1 for name in parts["observation"]):
+            return columns
+        for name in (parts["reward"][0], *parts["action"]):
+            if lengths[name] != steps:
+                action = parts["action"][0]
+                raise TillerError(f"{source}: {name} has {lengths[name]:,} rows, but {action} has {steps:,}.")
+    else:
+        sizes = {lengths[name] for name in wanted_columns(columns, reading)}
+        steps, ids = min(sizes, default=0), [name for name in lengths if is_usual("episode", name)]
+        if sizes != {steps, steps + 1}:
+            return columns
     return [
         (path, pa.concat_arrays([cells, cells[-1:] if ".".join(path) in ids else pa.nulls(1, cells.type)]))
         if len(cells) == steps

@@ -1,8 +1,9 @@
-"""CSV and TSV tables, as people and spreadsheets save them."""
+"""Text tables, as people, historians and spreadsheets save them."""
 
-import csv
-import itertools
+import contextlib
+import dataclasses
 import re
+import shutil
 import textwrap
 from collections.abc import Iterator
 from typing import Any
@@ -12,83 +13,84 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from tiller.core.errors import TillerError
+from tiller.core.text import text_encoding
 from tiller.data import limits
-from tiller.data.sources import File
+from tiller.data.io.table.header import Header, find_header, row_too_long
+from tiller.data.sources import File, scratch_file
 from tiller.data.steps import Reading
 from tiller.data.tables.chunks import Chunk
-from tiller.data.tables.parts import names_reward
 
-_HEADER_WITHIN = 50
+_FEW_RAGGED, _RAGGED_SHARE = 5, 0.02
 
 
 def read_delimited(file: File, reading: Reading) -> Iterator[Chunk]:
-    """Every cell stays text here, so that no type is guessed from the first rows."""
     try:
-        lines, separator, header = _find_header(file, reading)
-        named = [(at, name) for at, name in enumerate(header) if name]
-        mark = "," if separator == ";" else "."
-        yield Chunk(file=file.name, columns=[((name,), pa.nulls(0)) for _, name in named], decimal_mark=mark)
-        nameless = [at for at, name in enumerate(header) if at and not name]  # The first is an index, as pandas has it.
-        for batch in _batches(file, lines, separator, len(header)):
+        with contextlib.ExitStack() as scratch:
+            if (encoding := text_encoding(file.path, file.name)) != "utf_8":  # Arrow reads only UTF-8.
+                path = scratch.enter_context(scratch_file(reading.room.folder))
+                with file.path.open(encoding=encoding) as text, path.open("w", encoding="utf-8") as copy:
+                    shutil.copyfileobj(text, copy)
+                file = dataclasses.replace(file, path=path)
+            if (header := find_header(file, reading)).separator == " ":
+                tabbed = dataclasses.replace(file, path=scratch.enter_context(scratch_file(reading.room.folder)))
+                file, header = tabbed, _rewrite_with_tabs(file, header, tabbed)
+            yield from read_rows(file, header, reading)
+    except UnicodeError:
+        raise _mixed_encodings(file) from None
+
+
+def read_rows(file: File, header: Header, reading: Reading) -> Iterator[Chunk]:
+    """Every cell stays text here, so that no type is guessed from the first rows."""
+    named = [(at, name) for at, name in enumerate(header.names) if name]
+    mark = "," if header.separator == ";" else "."
+    for row in header.skipped:
+        reading.notes.append(f"A row under the header of {file.name} is taken as units, and not as data: {row[:100]}.")
+    yield Chunk(
+        file=file.name, columns=[((name,), pa.nulls(0)) for _, name in named], decimal_mark=mark, units=header.units
+    )
+    nameless = [at for at, name in enumerate(header.names) if at and not name]  # The first may be a pandas index.
+    try:
+        for batch in _batches(file, header, reading):
             for at in [at for at in nameless if pc.any(pc.match_substring_regex(batch[at], r"\S")).as_py()]:
                 nameless.remove(at)
                 reading.notes.append(f"Column {at + 1} of {file.name} is not used, since it has no name. Give it one.")
             yield Chunk(file=file.name, columns=[((name,), batch[at]) for at, name in named], decimal_mark=mark)
-    except (UnicodeDecodeError, pa.ArrowInvalid) as error:
-        if isinstance(error, UnicodeDecodeError) or "UTF8" in str(error):
-            raise TillerError(f"{file.name} is not UTF-8 text. Save it as CSV UTF-8.") from None
+    except pa.ArrowInvalid as error:
+        if "UTF8" in str(error):
+            raise _mixed_encodings(file) from None
         raise TillerError(f"{file.name} cannot be read as a table: {textwrap.shorten(str(error), 300)}") from None
 
 
-def _find_header(file: File, reading: Reading) -> tuple[list[str], str, list[str]]:
-    """The lines down to the header, its separator and its names. It has a reward, and more names than any title."""
-    lines = list[str]()
-    with file.path.open(encoding="utf-8", newline="") as text:
-        while len(lines) < _HEADER_WITHIN and (line := text.readline(limits.CSV_ROW_BYTES)):
-            if len(line) == limits.CSV_ROW_BYTES:
-                raise _too_long(file)
-            lines.append(line)
-    if not "".join(lines).strip("\ufeff \t\r\n"):
-        raise TillerError(f"{file.name} is empty.")
-
-    def cells(at: int, separator: str) -> list[str]:
-        line = lines[at].removeprefix("\ufeff")
-        limits.require_few_columns(line.count(separator) + 1 if '"' not in line else 0, file.name)
-        try:
-            return [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])]
-        except csv.Error:  # A wide row is one huge cell to the wrong separator.
-            return []
-
-    def likeness(place: tuple[int, str]) -> tuple[bool, int]:
-        names = list(filter(_is_name, cells(*place)))
-        return len(names) > 1 and any(names_reward(name, reading.columns) for name in names), len(names)
-
-    at, separator = max(itertools.product(range(len(lines)), ";\t|,"), key=likeness)
-    limits.require_few_columns(len(header := cells(at, separator)), file.name)
-    for above in range(at):
-        held = list(filter(None, row := cells(above, separator)))
-        if len(row) == len(header) and len(held) > 2 * sum(map(_is_name, held)) and len(held) > 2:
-            raise TillerError(f"{file.name}: line {above + 1} looks like data, but the header is on line {at + 1}.")
-    return lines[: at + 1], separator, header
+def _rewrite_with_tabs(file: File, header: Header, tabbed: File) -> Header:
+    """Columns that are lined up with spaces. A date and its time may lie under one name."""
+    names = list(filter(None, header.names))
+    with file.path.open("rb") as spaced, tabbed.path.open("wb") as copy:
+        spaced.seek(header.size)
+        for line in spaced:
+            if len(cells := line.split()) == len(names) + 1:
+                cells = re.sub(rb"(?<=\d) +(?=\d\d?:\d\d)", b"T", line, count=1).split()
+            copy.write(b"\t".join(cells) + b"\n")
+    return dataclasses.replace(header, names=names, separator="\t", size=0)
 
 
-def _is_name(cell: str) -> bool:
-    return any(map(str.isalpha, cell)) and not re.fullmatch(r"[-+\d.,\s]+[eE][-+\d\s]+", cell)
-
-
-def _batches(file: File, above: list[str], separator: str, width: int) -> Iterator[Any]:
-    if (start := len("".join(above).encode())) == file.path.stat().st_size:
+def _batches(file: File, header: Header, reading: Reading) -> Iterator[Any]:
+    """Under a task, a few rows of another width, such as a footer or a line cut short, are counted and left out."""
+    if header.size == file.path.stat().st_size:
         return
-    ragged = list[Any]()
+    separator, ragged, rows = header.separator, list[Any](), 0
+
+    def too_ragged(among: int) -> bool:
+        return len(ragged) > (0 if reading.tags is None else max(_FEW_RAGGED, _RAGGED_SHARE * among))
 
     def on_ragged(row: Any) -> str:
         if row.text.replace(separator, "").strip():
             ragged.append(row)
-        return "error" if ragged else "skip"
+        unclosed = '"' in row.text and "\n" in row.text.strip()
+        return "error" if unclosed or too_ragged((row.number or 0) + 100_000) else "skip"
 
-    names = list(map(str, range(width)))
+    names = list(map(str, range(len(header.names))))
     with pa.OSFile(str(file.path)) as stream:
-        stream.seek(start)
+        stream.seek(header.size)
         try:
             for batch in pyarrow.csv.open_csv(
                 stream,
@@ -97,17 +99,29 @@ def _batches(file: File, above: list[str], separator: str, width: int) -> Iterat
                 pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
             ):
                 _require_closed_quotes(batch, separator, file)
+                rows += len(batch)
                 yield _without_blank_rows(batch)
         except pa.ArrowInvalid as error:
-            if ragged:
-                raise TillerError(
-                    f"{file.name}: data row {ragged[0].number} has {ragged[0].actual_columns} cells, but the header has"
-                    f" {width}: {ragged[0].text[:100]!r}"
-                ) from None
             if "straddling" in str(error):
-                raise _too_long(file) from None
+                raise row_too_long(file) from None
+            if ragged and "Expected" in str(error):
+                raise _wrong_width(file, ragged[0] if too_ragged(rows) else ragged[-1]) from None
             if "Empty CSV" not in str(error):
                 raise
+    if too_ragged(rows) or (ragged and not rows):
+        raise _wrong_width(file, ragged[0])
+    reading.ragged_rows += len(ragged)
+
+
+def _wrong_width(file: File, row: Any) -> TillerError:
+    return TillerError(
+        f"{file.name}: data row {row.number} has {row.actual_columns} cells, but the header has"
+        f" {row.expected_columns}: {row.text[:100]!r}"
+    )
+
+
+def _mixed_encodings(file: File) -> TillerError:
+    return TillerError(f"{file.name} does not keep to the text encoding that it starts in. Save it as CSV UTF-8.")
 
 
 def _without_blank_rows(batch: Any) -> Any:
@@ -132,9 +146,3 @@ def _require_closed_quotes(batch: Any, separator: str, file: File) -> None:
                 raise TillerError(
                     f"{file.name}: a quote is not closed, so whole rows lie in the cell {swallowing[0].as_py()[:60]!r}."
                 )
-
-
-def _too_long(file: File) -> TillerError:
-    return TillerError(
-        f"{file.name} has a row of over {limits.CSV_ROW_BYTES // 2**20} MiB, which is the limit, or an unclosed quote."
-    )

@@ -18,8 +18,9 @@ from tiller.data.tables.chunks import make_columns
 
 _NUMBER = "a finite number"
 _FLAG = "a flag (0 or 1, true or false, yes or no)"
-_WORDS = pa.array(["false", "no", "f", "n", "true", "yes", "t", "y"])
-_ON_AND_OFF = ("1([.,]0*)?|true|yes|t|y", "0([.,]0*)?|false|no|f|n")
+FLAG_WORDS = ("false", "no", "f", "n", "off", "true", "yes", "t", "y", "on")
+_WORDS = pa.array(FLAG_WORDS)
+_ON_AND_OFF = ("1([.,]0*)?|true|yes|t|y|on", "0([.,]0*)?|false|no|f|n|off")
 _LISTS = (pa.ListArray, pa.LargeListArray, pa.FixedSizeListArray)
 
 
@@ -93,7 +94,7 @@ class Cells:
         except pa.ArrowException:
             self.refuse(0, "a single value")
 
-    def numbers(self, *, keep_integers: bool = False) -> tuple[Array, Array]:
+    def numbers(self, *, keep_integers: bool = False, finite: bool = True) -> tuple[Array, Array]:
         """The values (N, ...), and which rows have none: those that are empty, or NaN throughout."""
         array = self.text() if self.is_text else self.array
         absent = array.is_null().to_numpy(zero_copy_only=False)
@@ -106,7 +107,7 @@ class Cells:
             array = self._parsed(array, lambda at: int(rows[at // size]), keep_integers)
         elif pa.types.is_decimal(array.type):
             array = array.cast(pa.float64())
-        if array.null_count:
+        if array.null_count and finite:
             self.refuse(rows[pc.index(array.is_null(), True).as_py() // size], _NUMBER)
         values = array.to_numpy(zero_copy_only=False)
         if values.dtype.kind not in "biuf":
@@ -115,7 +116,7 @@ class Cells:
         if absent.any():
             values, present = np.zeros((len(absent), *shape), values.dtype), values
             values[rows] = present
-        if values.dtype.kind == "f" and not np.isfinite(values).all():
+        if finite and values.dtype.kind == "f" and not np.isfinite(values).all():
             flat = values.reshape(len(values), -1)
             absent = absent | np.isnan(flat).all(1)
             self.require(np.isfinite(flat).all(1) | absent)

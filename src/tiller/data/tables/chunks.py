@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -13,7 +13,7 @@ from tiller.core.errors import TillerError
 from tiller.data import limits
 from tiller.data.room import Array, native, unmasked
 from tiller.data.steps import Reading
-from tiller.data.tables.parts import assign_parts
+from tiller.data.tables.parts import assign_parts, bare_name
 
 Column: TypeAlias = tuple[tuple[str, ...], Any]
 """The path to a column through any structs, and its cells as an Arrow array."""
@@ -33,6 +33,8 @@ class Chunk:
     """The mark that goes with the file's separator."""
     record: Mapping[str, Any] | None = None
     """The specs that a conversion wrote into the file."""
+    units: Mapping[str, str] = field(default_factory=dict)
+    """By column, from a row under the header."""
 
 
 def make_columns(named: Mapping[Any, Any], file: str, path: tuple[str, ...] = ()) -> list[Column]:
@@ -55,12 +57,20 @@ def from_records(records: Sequence[Mapping[Any, Any]], file: str, path: tuple[st
 def require_equal_lengths(columns: list[Column], reading: Reading, file: str) -> list[Column]:
     """The columns with a row for each step. Others, such as a total for each episode, must play no part."""
     lengths = {".".join(path): len(cells) for path, cells in columns}
-    parts = assign_parts({".".join(path): path for path, _ in columns}, reading.columns, file)
-    action = parts["action"][0]
-    for name in itertools.chain.from_iterable(parts.values()):
-        if lengths[name] != lengths[action]:
-            raise TillerError(f"{file}: {name} has {lengths[name]:,} rows, but {action} has {lengths[action]:,}.")
-    return [(path, cells) for path, cells in columns if len(cells) == lengths[action]]
+    if reading.tags is None:
+        parts = assign_parts({".".join(path): path for path, _ in columns}, reading.columns, file)
+        needed = [parts["action"][0], *itertools.chain.from_iterable(parts.values())]
+    elif not (needed := wanted_columns(columns, reading) or sorted(lengths, key=lengths.__getitem__)[-1:]):
+        raise TillerError(f"{file} holds no columns.")
+    for name in needed:
+        if lengths[name] != (rows := lengths[needed[0]]):
+            raise TillerError(f"{file}: {name} has {lengths[name]:,} rows, but {needed[0]} has {rows:,}.")
+    return [(path, cells) for path, cells in columns if len(cells) == rows]
+
+
+def wanted_columns(columns: list[Column], reading: Reading) -> list[str]:
+    wanted = set(map(bare_name, reading.tags or ()))
+    return [name for name in (".".join(path) for path, _ in columns) if bare_name(name) in wanted]
 
 
 def from_numpy(values: Array) -> Any:

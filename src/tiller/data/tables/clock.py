@@ -1,6 +1,7 @@
 """A time column: numbers, or dates in any usual spelling."""
 
 import contextlib
+import dataclasses
 import datetime
 import re
 from collections.abc import Iterator
@@ -18,8 +19,21 @@ _EXPECTED = "a number or a date (such as 2024-01-31 09:30)"
 _NUMBER = re.compile(r"[-+\N{MINUS SIGN}]?\d*[.,]?\d*([eE][-+]?\d+)?")
 _MOMENT = (
     r"^(?P<day>.*?)(?:(?:^|[\st,_]+)(?P<hour>[01]?\d|2[0-4]):(?P<minute>[0-5]\d)(?::(?P<second>[0-6]\d(?:[.,]\d+)?))?"
-    r"\s*(?P<half>[ap]m)?\s*(?:z|utc|gmt)?\s*(?:(?P<sign>[-+])(?P<hours_east>\d\d?):?(?P<minutes_east>\d\d)?)?)?$"
+    r"\s*(?P<half>[ap]m)?\s*(?P<zone>[a-z]{1,4})?\s*"
+    r"(?:(?P<sign>[-+])(?P<hours_east>\d\d?):?(?P<minutes_east>\d\d)?)?)?$"
 )
+# Rarer spellings, each with the usual one that it is rewritten to.
+_RESPELLINGS = {
+    r"^(\d{4})(\d\d)(\d\d)[t_ -]?(\d\d):?(\d\d):?(\d\d)": r"\1-\2-\3 \4:\5:\6",
+    r"^(\d+[-./]\d+[-./]\d+)[t_ -](\d\d)[-._](\d\d)[-._](\d\d)": r"\1 \2:\3:\4",
+    r"^([a-z][a-z, ]+\d\d?) (\d\d?:[\d:.]+(?: [a-z]+)?) (\d{4})$": r"\1 \3 \2",
+}
+# Where a name is shared, as CST is, the choice shifts all of a log's times alike.
+_ZONES: dict[float, str] = {-9: "akst", -8: "pst akdt", -7: "mst pdt", -6: "cst mdt", -5: "est cdt", -4: "edt ast"}
+_ZONES |= {-3: "adt brt", 0: "z utc gmt wet", 1: "cet mez bst west", 2: "cest mesz eet sast", 3: "eest msk", 5.5: "ist"}
+_ZONES |= {8: "sgt hkt awst", 9: "jst kst", 9.5: "acst", 10: "aest", 10.5: "acdt", 11: "aedt", 12: "nzst", 13: "nzdt"}
+_HOURS_EAST = {zone: hours for hours, zones in _ZONES.items() for zone in zones.split()}
+_COMPACT = re.compile(r"(19|20)\d\d[01]\d[0-3]\d[0-2]\d[0-5]\d[0-5]\d")
 _CLEAR = ("%Y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%Y %b %d", "%d %b %y", "%b %d %y")
 _ORDERS = {"day-first": ("%d %m %Y", "%d %m %y"), "month-first": ("%m %d %Y", "%m %d %y"), "year-first": ("%y %m %d",)}
 _PASSED_OVER = re.compile(r"(mon|tue|wed|thu|fri|sat|sun)[a-z]*|st|nd|rd|th|of|at")
@@ -36,6 +50,9 @@ class Clock:
         self._numeric: bool | None = None
         self.has_no_days = False
         """Whether these are times of day, which start again at midnight."""
+        self.is_local = False
+        """Whether these are dates that name no zone and no offset."""
+        self.has_dates = False
         self.open_date = ""
         """A date that can be read in more than one way, and its place."""
 
@@ -45,9 +62,11 @@ class Clock:
         if cells.is_text or pa.types.is_time(kind):
             text = cells.text()
             if self._numeric is None and len(present := text.drop_null()):
-                self._numeric = bool(_NUMBER.fullmatch(present[0].as_py()))
+                self._numeric = bool(_NUMBER.fullmatch(first := present[0].as_py())) and not _COMPACT.fullmatch(first)
         if pa.types.is_timestamp(kind) or pa.types.is_date(kind) or pa.types.is_duration(kind):
             seconds = _in_seconds(cells.array)
+            self.has_dates = not pa.types.is_duration(kind)
+            self.is_local |= pa.types.is_timestamp(kind) and not kind.tz
         elif self._numeric is False and (cells.is_text or pa.types.is_time(kind)):
             seconds = self._dates(cells, text, codes)
         else:
@@ -68,9 +87,15 @@ class Clock:
         for zone in (None, "UTC"):
             with contextlib.suppress(pa.ArrowInvalid):
                 text[:16].cast(pa.timestamp("us", zone))  # A cast that fails is slow, so a few cells go first.
-                return _in_seconds(text.cast(pa.timestamp("us", zone)))
+                seconds = _in_seconds(text.cast(pa.timestamp("us", zone)))
+                self.has_dates, self.is_local = True, self.is_local or zone is None
+                return seconds
         absent = text.is_null().to_numpy(zero_copy_only=False)
-        found = pc.extract_regex(pc.utf8_lower(pc.replace_substring_regex(text.fill_null("0:00"), r"\s", " ")), _MOMENT)
+        text = pc.utf8_lower(pc.replace_substring_regex(text.fill_null("0:00"), r"\s", " "))
+        for spelling, usual in _RESPELLINGS.items():
+            if pc.match_substring_regex(text, spelling).true_count:
+                text = pc.replace_substring_regex(text, spelling, usual)
+        found = pc.extract_regex(text, _MOMENT)
 
         def number(name: str) -> Array:
             digits = pc.replace_substring(pc.utf8_lpad(found.field(name), 1, "0"), ",", ".")
@@ -87,6 +112,11 @@ class Clock:
         self.has_no_days |= bool(((codes == 0) & ~absent).any())
         hour = np.where(says("half", ""), number("hour"), number("hour") % 12 + 12 * says("half", "pm"))
         east = np.where(says("sign", "-"), -1, 1) * (60 * number("hours_east") + number("minutes_east"))
+        zones = found.field("zone").dictionary_encode()
+        hours = np.array([_HOURS_EAST.get(zone or "utc", np.nan) for zone in zones.dictionary.to_pylist()])
+        east = east + 60 * np.where(says("sign", ""), hours[zones.indices.to_numpy()], 0)
+        self.has_dates |= bool(codes.any())
+        self.is_local |= bool((says("zone", "") & says("sign", "") & (codes > 0)).any())
         return np.where(absent, np.nan, 3600 * hour + 60 * (number("minute") - east) + number("second"))
 
     def _code(self, day: str, cells: Cells, row: int) -> int:
@@ -102,14 +132,22 @@ class Clock:
                 self._days[order].append(start)
         return self._known[day]
 
-    def refuse_open_date(self) -> TillerError:
+    def refuse_open_date(self, option: str = "--columns.dates") -> TillerError:
         return TillerError(
             f"{self.open_date}, and the order of the rows depends on how such dates are read. Say which with"
-            f" --columns.dates {' or '.join(self._days)}."
+            f" {option} {' or '.join(self._days)}."
         )
 
 
+def date_with_time(date: Cells, time: Cells) -> Cells:
+    """Two columns as one. A spreadsheet may have given each date a time of midnight."""
+    days = pc.replace_substring_regex(date.text(), r"[ T]0?0:00(:00(\.0+)?)?$", "")
+    joined = pc.binary_join_element_wise(days, time.text(), pa.scalar(" ", pa.large_string()))
+    return dataclasses.replace(date, array=joined, name=f"{date.name}' with '{time.name}")
+
+
 def _midnight(day: str, order: str) -> float | None:
+    day = re.sub(r"^(\d{4})(\d\d)(\d\d)$", r"\1 \2 \3", day)
     words = " ".join(word for word in re.findall(r"[a-z]+|\d+", day) if not _PASSED_OVER.fullmatch(word))
     for spelling in (*_CLEAR, *_ORDERS[order]):
         with contextlib.suppress(ValueError):

@@ -14,6 +14,7 @@ from tiller.core.wording import listed
 from tiller.data.actions import ids_as_integers
 from tiller.data.dataset import Array, Dataset
 from tiller.data.fitting import fit_to_specs, recorded_specs
+from tiller.data.io.table.words import one_hot, one_hot_names
 from tiller.data.room import row_bytes
 from tiller.data.steps import Reading, Steps, assemble
 from tiller.data.tables.chunks import Chunk
@@ -22,17 +23,20 @@ from tiller.data.tables.parts import is_done
 from tiller.data.tables.scanning import FLAGS, Scan
 
 
-def read_table(chunks: Iterable[Chunk], reading: Reading) -> Dataset:
+def read_table(chunks: Iterable[Chunk], reading: Reading, *, blank_flags: bool = False) -> Dataset:
+    """With `blank_flags`, any row may lack its flags and its time, and not only one that closes an episode."""
     chunks = iter(chunks)
     if (first := next(chunks, None)) is None:
         raise TillerError(f"{reading.source} is empty.")
-    scan = Scan(first, reading)
+    scan = Scan(first, reading, blank_flags)
     scan.read(itertools.chain([first], chunks))
     used = {name for names in scan.parts.values() for name in names}
     if unused := [name for name in scan.header if name not in used]:
         reading.notes.append(
             f"These columns are not used: {listed(unused, 30)}. Name any that matter with --columns.*."
         )
+    for name, words in scan.words.items():
+        reading.notes.append(f"'{name}' holds the words {listed(sorted(words))}. Each becomes a reading of 0 or 1.")
     # Specs on record describe the file as it was written, and not another choice of its columns.
     record = None if {"observation", "action"} - _as_written(scan) else first.record
 
@@ -198,7 +202,9 @@ def _tree(scan: Scan, part: str, take: Callable[[tuple[str, ...]], Array]) -> Tr
     if part not in scan.parts:
         return None
     if (part,) in scan.arrays:
-        return take((part,))
+        return one_hot(take((part,)), scan.parts["observation"], scan.words)
+    if scan.words:
+        raise TillerError(f"The observation '{next(iter(scan.words))}' holds words, which cannot go beside lists.")
     paths = [scan.header[name] for name in scan.parts["observation"]]
     if len({path[0] for path in paths}) == 1:
         paths = [path[1:] for path in paths]
@@ -214,7 +220,7 @@ def _tree(scan: Scan, part: str, take: Callable[[tuple[str, ...]], Array]) -> Tr
 
 
 def _named(spec: Spec, scan: Scan, part: str) -> Spec:
-    names = scan.parts[part]
+    names = one_hot_names(scan.parts[part], scan.words)
     if isinstance(spec, Box) and spec.shape == (len(names),) and not any(scan.shapes.get(name) for name in names):
         return Box(spec.shape, spec.low, spec.high, spec.dtype, names)
     return spec

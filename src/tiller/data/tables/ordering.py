@@ -3,6 +3,7 @@
 import numpy as np
 
 from tiller.core.errors import TillerError
+from tiller.data.io.table.clock_changes import steady_times
 from tiller.data.room import Array
 from tiller.data.tables.scanning import Scan
 
@@ -56,6 +57,8 @@ class _Rows:
         # Dates that can be read in several ways will do, if every way gives one order.
         if any((np.lexsort((other, self.groups)) != np.lexsort((times, self.groups))).any() for other in others):
             raise self.scan.clock.refuse_open_date()
+        if self.scan.clock.is_local:
+            times = steady_times(times, self.groups, self.scan.timezone, notes)
         has_ids, order, last = "episode" in self.scan.parts, None, self.ends(None)
         if (empty := np.isnan(times)).any():  # A closing row need not have a time.
             times = np.where(empty, np.inf if has_ids else np.roll(times, 1), times)

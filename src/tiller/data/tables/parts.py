@@ -9,6 +9,7 @@ from tiller.core.config import require_known
 from tiller.core.errors import TillerError
 from tiller.core.wording import listed
 from tiller.data.columns import PARTS, Columns, flag
+from tiller.tasks.expressions import fold
 
 _SUFFIX = r"([\W_].*|\d+)?"
 _OBSERVATION = rf"(obs|observations?|states?){_SUFFIX}"
@@ -62,7 +63,7 @@ def assign_parts(header: Header, columns: Columns, source: str) -> dict[str, lis
     if the_rest:
         rest = {name.lower(): name for name in _without(header, parts)}
         parts["observation"] += [name for key, name in rest.items() if _stem(key) == key or _stem(key) not in rest]
-    parts["next_observation"] = parts["next_observation"] or _successors(parts["observation"], free, source)
+    parts["next_observation"] = parts["next_observation"] or successors(parts["observation"], free, source)
     _require_sense(parts, header, source)
     return {part: names for part, names in parts.items() if names}
 
@@ -74,6 +75,12 @@ def is_done(name: str) -> bool:
 
 def is_usual(part: str, name: str) -> bool:
     return bool(_usual(part, {name: (name,)}))
+
+
+def bare_name(column: str) -> str:
+    """A column's name without letter case, spacing, or a unit or an index in brackets. Synonyms become one word."""
+    name = re.sub(r"(?<=.) ?(\[[^][]*\]|\([^()]*\))$", "", fold(column))
+    return "obs" if re.fullmatch("observations?|states?", name) else "action" if re.fullmatch(_ACTION, name) else name
 
 
 def names_reward(cell: str, columns: Columns) -> bool:
@@ -121,7 +128,7 @@ def _require_one_kind_of_action(names: list[str], source: str) -> None:
         )
 
 
-def _successors(observations: list[str], header: Header, source: str) -> list[str]:
+def successors(observations: list[str], header: Header, source: str) -> list[str]:
     """The columns that are named as `observations` are but for the word "next", in the same order."""
     by_stem = {_stem(name): name for name in header if re.search(_NEXT, header[name][0].lower())}
     if all(name.lower() in by_stem for name in observations):

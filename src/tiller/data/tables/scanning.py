@@ -1,7 +1,6 @@
 """One pass over a table's chunks, which leaves an array for each part, in the order of the file."""
 
 import bisect
-import dataclasses
 import functools
 import re
 import unicodedata
@@ -12,17 +11,17 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from tiller.core.errors import TillerError
 from tiller.data import limits
 from tiller.data.actions import loosely
+from tiller.data.io.table.words import holds_words, word_numbers
 from tiller.data.readers.rllib import is_packed
 from tiller.data.room import Array, Spool
 from tiller.data.steps import Reading
 from tiller.data.tables.cells import Cells, DecimalMarks
 from tiller.data.tables.chunks import Chunk
-from tiller.data.tables.clock import Clock
+from tiller.data.tables.clock import Clock, date_with_time
 from tiller.data.tables.ids import MISSING, Ids
 from tiller.data.tables.parts import assign_parts
 
@@ -52,12 +51,16 @@ class Scan:
     A row with an observation but neither action nor reward is "closing": it holds an episode's final observation.
     """
 
-    def __init__(self, first: Chunk, reading: Reading) -> None:
+    def __init__(self, first: Chunk, reading: Reading, blank_flags: bool) -> None:
+        self._blank_flags = blank_flags
         self._reading, self.rows, self.first = reading, 0, first
-        self.header = _header(first)
+        self.header = header_of(first)
         self.parts = assign_parts(self.header, reading.columns, first.file)
         self.places, self.clock = Places(first.is_array), Clock(reading.columns.dates)
+        self.timezone = reading.columns.timezone
         self.ids, self.labels = Ids(), dict[str, int]()
+        self.words = dict[str, dict[str, int]]()
+        """For each observation that is a column of words, their numbers."""
         self._spellings = dict[str, str]()
         self.shapes = dict[str, tuple[int, ...]]()
         self._spools = defaultdict[tuple[str, ...], Spool](lambda: Spool(reading.room))
@@ -105,7 +108,7 @@ class Scan:
             self._put(("reward",), rewards.astype(np.float64) if rewards.dtype == bool else rewards)
         self._put(("closing",), closing)
         for part in (part for part in FLAGS if part in parts):
-            flags = parts[part][0].flags(closing)
+            flags = parts[part][0].flags(closing | self._blank_flags)
             if flags.size != count:
                 parts[part][0].refuse(0, "a single flag")
             self._put((part,), flags.reshape(count))
@@ -116,7 +119,7 @@ class Scan:
             apart = self._reading.columns.separate_files or self.first.is_episode
             self._put(("episode",), self.ids.add(parts["episode"][0], len(self.places.files) if apart else 0))
         if "time" in parts:
-            self._times(parts["time"], closing)
+            self._times(parts["time"], closing | self._blank_flags)
         self.rows += count
 
     def _put(self, key: tuple[str, ...], values: Array) -> None:
@@ -130,7 +133,7 @@ class Scan:
             self._spools[key].append(self._blank[key].repeat(skipped, 0))
 
     def _cells(self, chunk: Chunk) -> dict[str, Cells]:
-        header, places = _header(chunk), self.places
+        header, places = header_of(chunk), self.places
         arrays = {".".join(path): array for path, array in chunk.columns}
         arrays = {name.lower(): array for name, array in arrays.items()} | arrays
         begins = places.files[-1:] != [chunk.file]
@@ -168,7 +171,12 @@ class Scan:
 
     def _observations(self, part: str, columns: list[Cells]) -> None:
         arrays = []
-        for cells in columns:
+        for cells, twin in zip(columns, self.parts["observation"], strict=False):
+            if not self.rows and part == "observation" and holds_words(cells):
+                self.words[twin] = {}
+            if twin in self.words:
+                arrays.append(word_numbers(cells, self.words[twin]))
+                continue
             values, absent = cells.numbers()
             cells.require(~absent)
             arrays.append(self._shaped(cells, values))
@@ -181,8 +189,7 @@ class Scan:
     def _times(self, columns: list[Cells], closing: Array) -> None:
         cells, *clocks = sorted(columns, key=lambda each: each.name.lower())
         if clocks:  # A date, and beside it the time of day.
-            joined = pc.binary_join_element_wise(cells.text(), clocks[0].text(), pa.scalar(" ", pa.large_string()))
-            cells = dataclasses.replace(cells, array=joined, name=f"{cells.name}' with '{clocks[0].name}")
+            cells = date_with_time(cells, clocks[0])
         try:
             self.clock.add(cells, closing)
         except TillerError as error:
@@ -220,11 +227,11 @@ class Scan:
         return self.labels.setdefault(label, len(self.labels))
 
 
-def _header(chunk: Chunk) -> dict[str, tuple[str, ...]]:
+def header_of(chunk: Chunk, any_case: bool = True) -> dict[str, tuple[str, ...]]:
     header, seen = {}, set()
     for path, _ in chunk.columns:
         # Fields of a struct become keys of a dict, where letter case tells them apart.
-        if (key := ".".join((path[0].lower(), *path[1:]))) in seen:
+        if (key := ".".join((path[0].lower() if any_case else path[0], *path[1:]))) in seen:
             raise TillerError(f"{chunk.file} has two columns named '{key}'.")
         seen.add(key)
         header[".".join(path)] = path

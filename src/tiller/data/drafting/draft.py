@@ -1,0 +1,43 @@
+"""`init`: draft a task file for a log."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from tiller.core.errors import TillerError
+from tiller.data.columns import Columns
+from tiller.data.loading import DataSource, open_log
+from tiller.data.output import appearing, require_free
+
+
+@dataclass(frozen=True, kw_only=True)
+class Draft:
+    """A task file that `init` wrote. It can be passed wherever the path of a task is taken."""
+
+    path: str
+    guesses: list[str]
+    """What to check, as the file marks it."""
+    warnings: list[str]
+
+    def __fspath__(self) -> str:
+        return self.path
+
+
+def init(data: DataSource, *, to: str | os.PathLike[str] = "task.toml", columns: Columns | None = None) -> Draft:
+    """Write a commented task for the log `data` to the new file `to`. Check its guesses before you train with it."""
+    from tiller.data.drafting.roles import guess_roles
+    from tiller.data.drafting.survey import survey
+    from tiller.data.drafting.task_file import GUESS, TaskFile
+
+    require_free(path := Path(to).expanduser())
+    log, reading = open_log(data, columns)
+    found = survey(log, reading)
+    entries = guess_roles(found)
+    if not {"measurements", "actions"} <= {entry.role for entry in entries}:
+        raise TillerError(f"{reading.source} needs two columns that change: one to measure, and one to set.")
+    options = {key: value for key in ("timezone", "dates") if (value := getattr(reading.columns, key))}
+    text = TaskFile(found, entries).text(reading.source, options)
+    with appearing(path) as file:
+        file.write_text(text, encoding="utf-8")
+    guesses = [line.removeprefix(f"# {GUESS}: ") for line in text.splitlines() if line.startswith(f"# {GUESS}: ")]
+    return Draft(path=str(path), guesses=guesses, warnings=list(dict.fromkeys(reading.notes)))

@@ -1,0 +1,59 @@
+"""Excel and OpenDocument workbooks. Each sheet is rewritten as CSV, so that one reader serves both."""
+
+import contextlib
+import csv
+import datetime
+import zipfile
+from collections.abc import Iterator
+from typing import Any
+
+import python_calamine
+
+from tiller.core.errors import TillerError
+from tiller.core.wording import listed
+from tiller.data.io.table.header import find_header
+from tiller.data.readers.delimited import read_rows
+from tiller.data.sources import File, refusing_damage, require_modest_archive, scratch_file
+from tiller.data.steps import Reading
+from tiller.data.tables.chunks import Chunk
+
+
+def read_workbook(file: File, reading: Reading) -> Iterator[Chunk]:
+    """The sheet that is most like a log, and every other that has its header or two of a task's columns."""
+    if zipfile.is_zipfile(file.path):
+        with refusing_damage(file.name), zipfile.ZipFile(file.path) as archive:
+            require_modest_archive(archive, file.path, file.name)
+    with contextlib.ExitStack() as scratch:
+        if not (sheets := dict(_sheets_as_csv(file, reading, scratch))):
+            raise TillerError(f"{file.name} is empty.")
+        headers = {name: find_header(sheet, reading, ",") for name, sheet in sheets.items()}
+        best = headers[max(sheets, key=lambda name: (headers[name].matches, sheets[name].path.stat().st_size))]
+        logs = [name for name, header in headers.items() if header.names == best.names or header.matches > 1]
+        if others := [name for name in sheets if name not in logs]:
+            reading.notes.append(f"These sheets of {file.name} have other columns, and are not read: {listed(others)}.")
+        for name in logs:
+            yield from read_rows(sheets[name], headers[name], reading)
+
+
+def _sheets_as_csv(file: File, reading: Reading, scratch: contextlib.ExitStack) -> Iterator[tuple[str, File]]:
+    try:
+        # From a stream the format is told by the content, and an unpacked file has no suffix.
+        with file.path.open("rb") as stream, python_calamine.CalamineWorkbook.from_filelike(stream) as workbook:
+            for name in workbook.sheet_names:
+                if (sheet := workbook.get_sheet_by_name(name)).start is None:
+                    continue
+                path = scratch.enter_context(scratch_file(reading.room.folder))
+                with path.open("w", encoding="utf-8", newline="") as text:
+                    csv.writer(text).writerows(map(_as_typed, row) for row in sheet.iter_rows())
+                title = file.name if len(workbook.sheet_names) == 1 else f"{file.name}, sheet {name}"
+                yield name, File(title, path, "CSV")
+    except python_calamine.CalamineError as error:
+        raise TillerError(
+            f"{file.name} cannot be read as a workbook: {error}. If it is text, end its name in .csv."
+        ) from None
+
+
+def _as_typed(cell: Any) -> Any:
+    if isinstance(cell, float) and cell.is_integer() and abs(cell) < 2**53:
+        return int(cell)
+    return cell.total_seconds() if isinstance(cell, datetime.timedelta) else cell

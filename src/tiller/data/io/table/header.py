@@ -1,0 +1,125 @@
+"""Finding the header of a text table, among any titles above it and any units below it."""
+
+import csv
+import itertools
+import re
+from collections import Counter
+from dataclasses import dataclass
+
+from tiller.core.errors import TillerError
+from tiller.data import limits
+from tiller.data.sources import File
+from tiller.data.steps import Reading
+from tiller.data.tables.ids import MISSING
+from tiller.data.tables.parts import bare_name, names_reward
+
+_HEADER_WITHIN, _MOST_LINES_IN_HEADER, _MOST_UNIT_ROWS = 50, 1000, 3
+_VALUE = re.compile(r"[-+\N{MINUS SIGN}\[ ]*[.,]?\d(?!/[a-z]+$|0\^).*|.*\d:\d\d.*", re.DOTALL)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Header:
+    names: list[str]
+    """One for each cell of a data row. Some may be empty."""
+    units: dict[str, str]
+    separator: str
+    size: int
+    """How many bytes come before the data."""
+    matches: int
+    """How many of the names are ones that the reader was looking for."""
+    skipped: list[str]
+    """The rows of words between the header and the data."""
+
+
+def find_header(file: File, reading: Reading, separators: str = ";\t|, ") -> Header:
+    """The header is the line with most of the columns wanted, and failing that with the most names and no numbers."""
+    lines = _first_lines(file)
+    wanted = set(map(bare_name, reading.tags or ()))
+
+    def record(at: int, separator: str) -> tuple[list[str], int]:
+        """The cells that start at a line, and the line after them. A quoted cell may hold line breaks."""
+        line = lines[at].removeprefix("\ufeff").lstrip("# " if at else "#" + " " * (separator == " "))
+        limits.require_few_columns(line.count(separator) + 1 if '"' not in line and separator != " " else 0, file.name)
+        reader = csv.reader([line, *lines[at + 1 :]], delimiter=separator, skipinitialspace=True, strict=False)
+        try:
+            return [" ".join(cell.split()) for cell in next(reader, [])], at + reader.line_num
+        except csv.Error:  # A wide row is one huge cell to the wrong separator.
+            return [], at + 1
+
+    def matches(cells: list[str]) -> int:
+        if reading.tags is None:
+            return any(names_reward(name, reading.columns) for name in cells)
+        return len(wanted.intersection(map(bare_name, cells)))
+
+    def likeness(place: tuple[int, str]) -> tuple[int, ...]:
+        cells, separator = record(*place)[0], place[1]
+        names = list(filter(_is_name, cells))
+        if len(names) < 2 or (separator == " " and re.search("[;\t|,]", lines[place[0]])):
+            return 0, 0, 0, len(names) == 1
+        is_prose = separator == " " and abs(len(names) - len(lines[-1].split())) > 1
+        return matches(cells), (separator != " ") - is_prose, not any(map(_VALUE.fullmatch, cells)), len(names)
+
+    at, separator = max(itertools.product(range(min(len(lines), _HEADER_WITHIN)), separators), key=likeness)
+    names, end = record(at, separator)
+    limits.require_few_columns(len(names), file.name)
+    for above in range(at):
+        held = list(filter(None, row := record(above, separator)[0]))
+        if len(row) == len(names) and len(held) > 2 * sum(map(_is_name, held)) and len(held) > 2:
+            raise TillerError(f"{file.name}: line {above + 1} looks like data, but the header is on line {at + 1}.")
+
+    rows, ends = list[list[str]](), [end]
+    while end < min(len(lines), ends[0] + _HEADER_WITHIN):
+        row, end = record(end, separator)
+        if any(row):
+            rows.append(row)
+            ends.append(end)
+    worded = list(itertools.takewhile(_holds_no_value, rows))
+    if len(worded) > _MOST_UNIT_ROWS or len(worded) == len(rows):
+        worded = []
+    units = min(worded, key=lambda row: len("".join(row)), default=[])  # The longer rows are descriptions.
+    return Header(
+        names=names if separator == " " else _as_wide_as(rows[len(worded) :], names),
+        units={name: unit.strip("[]()") for name, unit in zip(names, units, strict=False) if name and unit},
+        separator=separator,
+        size=len("".join(lines[: ends[len(worded)]]).encode()),
+        matches=matches(names),
+        skipped=[", ".join(filter(None, row)) for row in worded],
+    )
+
+
+def row_too_long(file: File) -> TillerError:
+    return TillerError(
+        f"{file.name} has a row of over {limits.CSV_ROW_BYTES // 2**20} MiB, which is the limit, or an unclosed quote."
+    )
+
+
+def _first_lines(file: File) -> list[str]:
+    lines, quotes = list[str](), 0
+    with file.path.open(encoding="utf-8", newline="") as text:
+        while len(lines) < _HEADER_WITHIN + min(quotes // 2, _MOST_LINES_IN_HEADER):
+            if not (line := text.readline(limits.CSV_ROW_BYTES)):
+                break
+            if len(line) == limits.CSV_ROW_BYTES:
+                raise row_too_long(file)
+            lines.append(line)
+            quotes += line.count('"') if line.lstrip('"').count('"') % 2 or line.count('"') % 2 else 0
+    if not "".join(lines).strip("\ufeff \t\r\n"):
+        raise TillerError(f"{file.name} is empty.")
+    return lines
+
+
+def _is_name(cell: str) -> bool:
+    return any(map(str.isalpha, cell)) and not re.fullmatch(r"[-+\d.,\s]+[eE][-+\d\s]+", cell)
+
+
+def _holds_no_value(row: list[str]) -> bool:
+    return not any(_VALUE.fullmatch(cell) or MISSING.fullmatch(cell) for cell in row)
+
+
+def _as_wide_as(rows: list[list[str]], names: list[str]) -> list[str]:
+    """A separator may trail the rows and not the header, or the header and not the rows."""
+    widths = Counter([len(names)]) + Counter(2 * [len(row) for row in rows])
+    width = widths.most_common(1)[0][0]
+    if any(names[width:]) or any(any(row[len(names) :]) for row in rows if len(row) == width):
+        return names
+    return (names + [""] * width)[:width]

@@ -1,0 +1,72 @@
+"""Finding a task's readings in what a caller or an environment gives."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from tiller.core.errors import TillerError
+from tiller.tasks.expressions import fold
+from tiller.tasks.task import Task
+
+
+def split_element(column: str) -> tuple[str, int | None]:
+    """The array and the index in "obs[3]". Any other column has no index."""
+    parts = re.fullmatch(r"(.+?)\s*\[(\d{1,9})\]", column)
+    return (parts[1], int(parts[2])) if parts else (column, None)
+
+
+def element_indices(task: Task, names: list[str]) -> list[int] | None:
+    """Where these names are in one array, or None unless their columns are all elements of one."""
+    arrays, indices = zip(*(split_element(task.tags[name].column or "") for name in names), strict=True)
+    return list(indices) if len(set(arrays)) == 1 and None not in indices else None
+
+
+def observation_vector(task: Task, given: Any) -> npt.NDArray[np.float64]:
+    """The readings, then the positions in force, with NaN for a position that is not `given`.
+
+    `given` is a dict by the task's names or columns, or an array. The array is the one that the columns are elements
+    of, if there is one. Otherwise it holds the readings in order, and may end with the positions.
+    """
+    names = [*task.readings, *task.actions]
+    found = _from_dict(task, dict(given)) if hasattr(given, "keys") else _from_array(task, np.asarray(given))
+    vector = np.full(len(names), np.nan)
+    for at, name in enumerate(names):
+        if name in found:
+            value = np.asarray(found[name])
+            if value.size != 1 or value.dtype.kind not in "biuf" or not np.isfinite(value):
+                raise TillerError(f"The reading '{name}' must be one finite number, got {value.tolist()!r}.")
+            vector[at] = value.item()
+        elif name not in task.actions:
+            raise TillerError(f"The reading '{name}' is missing. The policy needs: {', '.join(task.readings)}.")
+    return vector
+
+
+def _from_dict(task: Task, given: Mapping[Any, Any]) -> dict[str, Any]:
+    found = {name: given[name] for name in task.tags if name in given}
+    others = {fold(str(key)): value for key, value in given.items() if key not in found}
+    for name, tag in task.tags.items():
+        if name in found or not others:
+            continue
+        array, index = split_element(tag.column or name)
+        if keys := [key for key in map(fold, (name, tag.column or name)) if key in others]:
+            found[name] = others[keys[0]]
+        elif index is not None and index < np.size(others.get(fold(array), ())):
+            found[name] = np.ravel(others[fold(array)])[index]
+    return found
+
+
+def _from_array(task: Task, given: npt.NDArray[Any]) -> dict[str, Any]:
+    names = [*task.readings, *task.actions]
+    if (indices := element_indices(task, task.readings)) is not None:
+        if given.size <= max(indices):
+            raise TillerError(f"The task reads element {max(indices)} of an observation that has {given.size}.")
+        return dict(zip(task.readings, given.ravel()[indices], strict=True))
+    if given.shape not in ((len(task.readings),), (len(names),)):
+        raise TillerError(
+            f"The observation has shape {given.shape}, but the policy takes {', '.join(task.readings)}, and optionally"
+            f" the positions of {', '.join(task.actions)}. Give them as a dict, or as an array in that order."
+        )
+    return dict(zip(names, given, strict=False))
