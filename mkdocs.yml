@@ -29,6 +29,8 @@ plugins:
             show_source: false
 nav:
   - index.md
+  - plant.md
+  - tasks.md
   - data.md
   - agents.md
   - estimate.md

@@ -31,6 +31,8 @@ class Plant(NamedTuple):
     score: Callable[[Any], dict[str, float]]
     logged: Any = None
     """The controller that wrote the log, where it is known."""
+    controller: Callable[[Any], Any] = tiller.Actor
+    """Makes what `score` takes from a policy."""
 
 
 def module_at(folder: Path, name: str) -> Any:
@@ -73,11 +75,12 @@ def two_masses(options: argparse.Namespace, scratch: Path) -> Plant:
     module_at(options.shared / "plants", "two_masses")
     task = options.shared / "plants/two_masses.toml"
 
-    def score(controller: Any) -> dict[str, float]:
-        found = tiller.eval(controller._policy, env="TwoMasses-v0", episodes=100, seed=options.scenarios)
+    def score(policy: Any) -> dict[str, float]:
+        found = tiller.eval(policy, env="TwoMasses-v0", episodes=100, seed=options.scenarios)
         return {"return": found.mean_return}
 
-    return Plant(tiller.load_dataset(options.shared / "data/neorl2-dmsd/dmsd.npz", task=task), score)
+    data = tiller.load_dataset(options.shared / "data/neorl2-dmsd/dmsd.npz", task=task)
+    return Plant(data, score, controller=lambda policy: policy)
 
 
 PLANTS = {"dryer": dryer, "exchanger": exchanger, "two-masses": two_masses}
@@ -98,7 +101,7 @@ def measure(name: str, agents: list[str], options: argparse.Namespace, scratch: 
             quiet = {"out": scratch / f"{name}-{agent}-{seed}", "threads": 1, "progress": False}
             run = tiller.train(config, data=plant.data, updates=options.updates, seed=seed, **quiet)
             cost = {"seconds": time.process_time() - started}
-            show(f"{name}, {agent}, seed {seed}", plant.score(tiller.Actor(tiller.load_policy(run))) | cost)
+            show(f"{name}, {agent}, seed {seed}", plant.score(plant.controller(tiller.load_policy(run))) | cost)
 
 
 def main() -> None:

@@ -23,6 +23,8 @@ FEWER = {
     r"(env[-_]steps[ =]+)[\d_]{5,}": r"\g<1>8",
     r"(episodes[ =]+)\d+": r"\g<1>2",
     r"tiller estimate [^#\n]*": r"\g<0> --updates 2 --episodes 10 --horizon 3 ",
+    r"tiller train td3bc (?=.*--task)": r"\g<0>--updates 2 ",
+    r"tiller eval .*Dryer-v0": r"\g<0> --episodes 1",
     r"tiller train \S+ (?!.*--init)": r"\g<0>--eval-episodes 0 ",
     r"(env_steps=8|updates=2),": r"\g<0> eval_episodes=0,",
     r"= \[(0|0\.98|0\.7), .*?\]": r"= [\1]",
@@ -31,9 +33,10 @@ NOT_RUN = ("make ", "pip ", ". ", "ray ", "torchrun ")
 ON_LOGS = "--data logs.csv --updates 1"
 ONLINE = "--env Pendulum-v1 --env-steps 4 --eval-episodes 1 --eval-every 4"
 COLLECT = "collect random --env Pendulum-v1 --episodes 1 --to logs/pendulum-v0"
+DRYER = "python examples/dryer.py historian.csv"
 # What each page takes the reader to have already.
 BEFORE = {
-    "README.md": [],
+    "README.md": [DRYER],
     "docs/deploy.md": [
         f"train dt {ON_LOGS} --agent.width 8 --agent.layers 1 --out runs/dt",
         "export runs/dt --to policy.pt2",
@@ -41,6 +44,7 @@ BEFORE = {
     "docs/estimate.md": [f"train {agent} {ON_LOGS} --out runs/{agent}" for agent in ("bc", "iql")],
     "docs/online.md": [f"train iql {ON_LOGS} --env Pendulum-v1 --eval-episodes 0 --out runs/iql", COLLECT],
     "docs/own-agent.md": [],
+    "docs/plant.md": [],
     "docs/runs.md": [f"train {name[:3]} {ONLINE} --out runs/{name}" for name in ("sac", "sac-0", "td3-0")],
     "docs/scale.md": [],
     "docs/teams.md": [
@@ -59,8 +63,11 @@ def run_command(line):
     if not (words := shlex.split(line, comments=True)) or line.startswith(NOT_RUN) or "HEAD:" in line or absent:
         return
     words = [match for word in words for match in (map(str, Path().glob(word)) if "*" in word else [word])]
-    assert words[0] == "tiller"
-    main(words[1:])
+    if line == DRYER:
+        importlib.import_module("examples.dryer").write_export(words[-1], steps=3000)
+    else:
+        assert words[0] == "tiller"
+        main(words[1:])
 
 
 def test_every_page_with_code_is_run():
@@ -73,11 +80,12 @@ def test_the_code_on_a_page_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", [*sys.path, str(ROOT), str(ROOT / "benchmarks")])
     importlib.import_module("tasks")
-    Path("src").symlink_to(ROOT / "src")
+    for folder in ("src", "examples"):
+        Path(folder).symlink_to(ROOT / folder)
     rows = np.column_stack([np.arange(60) // 6, np.random.default_rng(0).uniform(-1, 1, (60, 5))])
     np.savetxt("logs.csv", rows, "%g", ",", header="episode,obs_0,obs_1,obs_2,action,reward", comments="")
     for command in BEFORE[page]:
-        main(command.split())
+        run_command(command if command == DRYER else f"tiller {command}")
     names = {"tiller": tiller, "observations": {"listener_0": np.zeros(11)}}
     names["observation"] = gym.make("Pendulum-v1").reset(seed=0)[0]
     for language, code in blocks(page):

@@ -200,7 +200,7 @@ def test_a_frame_s_timestamps_order_its_rows():
 @pytest.mark.parametrize(
     ("files", "message"),
     [
-        ({"log.xlsx": "sheet"}, "no file at .* that ends in one of .csv"),
+        ({"log.docx": "sheet"}, "no file at .* that ends in one of .csv"),
         ({"a.csv": CSV, "b.jsonl": LINES}, r"holds both \S+a.csv and \S+b.jsonl"),
         ({"a.csv": CSV, "b.csv": CSV.replace("action", "valve")}, "b.csv lacks the column 'action'"),
         ({"a.csv": CSV.replace("terminated", "note"), "b.csv": CSV}, "b.csv has a column 'terminated'"),

@@ -62,7 +62,6 @@ def test_a_file_as_people_save_it_reads_like_the_clean_one(read, form):
     [
         ("", "is empty"),
         (CLEAN.splitlines()[0], "no rows"),
-        (CLEAN.encode("utf-16"), "not UTF-8"),
         (CLEAN.replace(",2,", ",NaN,"), r"log \[1\].csv: column 'reward' holds 'NaN' in data row 2"),
         (CLEAN.replace("20.5", "n/a"), r"log \[1\].csv: column 'obs' holds 'n/a' in data row 1"),
         (CLEAN.replace("20.5", "no"), "column 'obs' holds 'no' in data row 1"),

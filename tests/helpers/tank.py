@@ -1,6 +1,7 @@
 """A small plant log whose every number is known: a tank with three steps of dead time, logged once a minute."""
 
 import csv
+import itertools
 from datetime import datetime, timedelta
 
 import numpy as np
@@ -51,5 +52,5 @@ def readings(table):
     """What a controller is given at each row but the first: the readings, and the position set the row before."""
     return [
         {"level": row[1], "target": row[2], "inflow": row[4], "valve": before[3]}
-        for before, row in zip(table, table[1:], strict=False)
+        for before, row in itertools.pairwise(table)
     ]

@@ -124,14 +124,14 @@ def test_an_export_acts_as_actor_does(name, suffix, log, tmp_path):
 
 
 def test_a_run_keeps_its_task_for_later_commands(log, tmp_path, capsys):
-    run = train("iql", log, tmp_path / "run")
-    assert tiller.Task.load(run.path / "task.toml") == tank.task(period=60)
+    run = train("iql", log, tmp_path / "run", tank.task(episode=20))
+    assert tiller.Task.load(run.path / "task.toml") == tank.task(period=60, episode=20)
     more = tiller.train(agents.IQLConfig(), data=log, init=run, updates=2, out=tmp_path / "more", progress=False)
     assert more.config["task"] == run.config["task"]
     with pytest.raises(TillerError, match="it has the history 5, where the policy learned 4"):
         train("iql", log, tmp_path / "other", tank.task(history=5), init=run)
     main(["estimate", str(run.path), "--data", str(log), "--updates", "2", "--episodes", "10", "--json"])
-    assert json.loads(capsys.readouterr().out)["policies"][0]["verdict"] == "cannot tell"
+    assert json.loads(capsys.readouterr().out)["verdict"] == "cannot tell"
 
 
 def test_a_policy_plays_in_an_environment_whose_elements_it_reads(tmp_path):

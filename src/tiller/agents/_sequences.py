@@ -44,6 +44,16 @@ class SequenceSettings:
 
     default_updates: ClassVar = (2_000, 5_000)
     stored_settings: ClassVar[tuple[str, ...]] = ("return_scale",)
+    # A continuous log is cut at arbitrary times, and the task's history is already in each observation.
+    plant: ClassVar[Mapping[str, Any]] = {
+        "width": 64,
+        "layers": 2,
+        "context": 3,
+        "batch_size": 128,
+        "dropout": 0.0,
+        "timesteps": 1,
+        "target_mode": "constant",
+    }
     paper: ClassVar[Mapping[str, Any]] = {
         "acting_context": 5,
         "learning_rate": 1e-4,

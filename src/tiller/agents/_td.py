@@ -4,16 +4,38 @@ from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
+from torch.nn.functional import softshrink
 
 from tiller import nn, ops, optim
 from tiller.core import Setup, Transitions, Tree, Update, detach
 from tiller.nn.linear import Subset
 
+# A plant's rewards have any unit, its horizon is short, and its actions show only after some steps of dead time.
+PLANT = {
+    "hidden": (64, 64),
+    "learning_rate": 1e-3,
+    "reward_scaling": "unit-free",
+    "gamma": 0.95,
+    "n_step": 5,
+    "tau": 0.02,
+    "huber": 0.3,
+}
 
-def td_loss(values: Tensor, target: Tensor, batch: Transitions) -> tuple[Tensor, Tensor]:
-    """The weighted loss of `values` (members, B) against `target` (B,), summed over members, and each row's error."""
+
+def reward_scaler(method: nn.RewardScaling, setup: Setup) -> nn.RewardScaler | None:
+    """None for "none", so that an agent that does not scale its rewards stores no tensors for it."""
+    return None if method == "none" else nn.RewardScaler.named(method, setup.statistics)
+
+
+def td_loss(values: Tensor, target: Tensor, batch: Transitions, huber: float | None = None) -> tuple[Tensor, Tensor]:
+    """The weighted loss of `values` (members, B) against `target` (B,), summed over members, and each row's error.
+
+    The loss is the squared error. Beyond `huber`, it goes on as a straight line.
+    """
     errors = values - target
-    losses = errors.square() if batch.weight is None else errors.square() * batch.weight
+    losses = errors.square() if huber is None else errors.square() - softshrink(errors, huber).square()
+    if batch.weight is not None:
+        losses = losses * batch.weight
     return losses.mean(-1).sum(), errors.detach().abs().mean(0)
 
 

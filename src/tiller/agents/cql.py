@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from tiller import nn, optim
-from tiller.agents._td import Critic, QLearner, SoftActor, soft_value, td_loss
+from tiller.agents._td import PLANT, Critic, QLearner, SoftActor, reward_scaler, soft_value, td_loss
 from tiller.core import (
     Box,
     Count,
@@ -53,12 +53,22 @@ class CQLConfig:
     """Continuous actions: Adam's rate for the policy and its temperature."""
     samples: Count = 10
     """Continuous actions: how many are drawn from each of three sources to estimate the penalty."""
+    reward_scaling: nn.RewardScaling = "none"
+    """Continuous actions: unit-free makes learning independent of the rewards' unit."""
+    huber: Positive | None = None
+    """Continuous actions: a critic's errors beyond this count linearly, so that rare jumps do not drown the rest."""
     epsilon: Share = 0.05
     """Discrete actions: the chance of a random one online."""
     replay: Replay = field(default_factory=Replay)
 
     default_updates: ClassVar = (10_000, 50_000)
-    needs: ClassVar = {"continuous": ("policy_rate", "samples"), "discrete": ("epsilon",), "online": ("epsilon",)}
+    stored_settings: ClassVar = ("reward_scaling",)
+    needs: ClassVar = {
+        "continuous": ("policy_rate", "samples", "reward_scaling", "huber"),
+        "discrete": ("epsilon",),
+        "online": ("epsilon",),
+        "logs": ("reward_scaling",),
+    }
     presets: ClassVar[Presets] = {
         "classic-control": {
             "hidden": (64, 64),
@@ -69,6 +79,7 @@ class CQLConfig:
             "penalty": 0.5,
             "samples": 3,
         },
+        "plant": PLANT | {"policy_rate": 1e-3, "penalty": 0.1, "samples": 3},
     }
 
     def build(self, setup: Setup) -> "ContinuousCQL | DiscreteCQL":
@@ -76,11 +87,12 @@ class CQLConfig:
         return DiscreteCQL(self, setup) if isinstance(setup.specs.action, Discrete) else ContinuousCQL(self, setup)
 
 
-def _sampling(config: CQLConfig, usual_steps: int) -> TransitionSampling:
+def _sampling(config: CQLConfig, usual_steps: int, scale_reward: nn.RewardScaler | None = None) -> TransitionSampling:
     return TransitionSampling(
         batch_size=config.batch_size,
         gamma=config.gamma,
         n_step=config.n_step or usual_steps,
+        reward_scaler=scale_reward,
         with_return_to_go=config.calibrated,
         replay=config.replay,
     )
@@ -124,8 +136,9 @@ class ContinuousCQL:
         self.actor = SoftActor(setup, config.hidden, rate=config.policy_rate, temperature=1.0, target_entropy=None)
         self.policy = self.actor.policy
         self.critic = Critic(setup, config.hidden, members=2, rate=config.learning_rate, tau=config.tau or 0.005)
-        self.sampling = _sampling(config, 1)
-        self.parts = optim.Bundle(actor=self.actor.parts, critic=self.critic.parts)
+        self.huber, scale_reward = config.huber, reward_scaler(config.reward_scaling, setup)
+        self.sampling = _sampling(config, 1, scale_reward)
+        self.parts = optim.Bundle(actor=self.actor.parts, critic=self.critic.parts, scale_reward=scale_reward)
         self.state_dict, self.load_state_dict = self.parts.state_dict, self.parts.load_state_dict
 
     @torch.no_grad()
@@ -150,7 +163,7 @@ class ContinuousCQL:
         if batch.return_to_go is not None:
             own = own.maximum(batch.return_to_go)
         spread = (torch.cat([even, own], 1) - log_densities).logsumexp(1) - math.log(len(actions))
-        loss, errors = td_loss(logged, batch.reward + batch.discount * next_value, batch)
+        loss, errors = td_loss(logged, batch.reward + batch.discount * next_value, batch, self.huber)
         return loss, self.weight * (spread - logged).mean(-1).sum(), errors
 
     def update(self, batch: Transitions) -> Update:

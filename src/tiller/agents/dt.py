@@ -17,7 +17,7 @@ class DTConfig(SequenceSettings):
     """The error of continuous actions. Discrete ones use cross-entropy."""
 
     needs: ClassVar = {"continuous": ("loss",)}
-    presets: ClassVar[Presets] = {"paper": SequenceSettings.paper}
+    presets: ClassVar[Presets] = {"plant": SequenceSettings.plant, "paper": SequenceSettings.paper}
 
     def build(self, setup: Setup) -> "DT":
         return DT(self, setup)

@@ -4,9 +4,10 @@ from dataclasses import field
 from typing import Any, ClassVar
 
 import torch
+from torch.nn.functional import softshrink
 
 from tiller import nn, ops, optim
-from tiller.agents._td import td_loss
+from tiller.agents._td import PLANT, td_loss
 from tiller.core import (
     Box,
     Count,
@@ -42,6 +43,8 @@ class IQLConfig:
     """Steps of logged reward before a target bootstraps."""
     tau: PositiveShare = 0.005
     """How far the target critics move towards the critics in each update."""
+    huber: Positive | None = None
+    """A critic's errors beyond this count linearly, so that rare jumps, as of a setpoint, do not drown the rest."""
     expectile: PositiveShare = 0.7
     """0.5 values the logged behaviour; nearer 1 values the best logged actions."""
     inverse_temperature: NonNegative = 3.0
@@ -57,6 +60,7 @@ class IQLConfig:
     needs: ClassVar = {"logs": ("reward_scaling",)}
     presets: ClassVar[Presets] = {
         "classic-control": {"hidden": (64, 64), "learning_rate": 1e-3, "tau": 0.02},
+        "plant": PLANT,
         "paper-locomotion": {"expectile": 0.7, "inverse_temperature": 3.0, "reward_scaling": "return-range"},
         "paper-adroit": {"expectile": 0.7, "inverse_temperature": 0.5, "reward_scaling": "none"},
     }
@@ -111,8 +115,11 @@ class IQL:
             logged_q = self.target_critic(observation, action).amin(0)
             target = batch.reward + batch.discount * self.value(self.policy.scale_observation(batch.next_observation))
         advantage = logged_q - self.value(observation)
-        value_loss = ops.expectile_loss(advantage, self.config.expectile).mean()
-        critic_loss, errors = td_loss(self.critic(observation, action), target, batch)
+        expectile, huber = self.config.expectile, self.config.huber
+        value_loss = ops.expectile_loss(advantage, expectile).mean()
+        if huber is not None:
+            value_loss = value_loss - ops.expectile_loss(softshrink(advantage, huber), expectile).mean()
+        critic_loss, errors = td_loss(self.critic(observation, action), target, batch, huber)
         weights = ops.advantage_weights(
             advantage.detach(), inverse_temperature=self.config.inverse_temperature, max_weight=self.config.max_weight
         )

@@ -64,6 +64,7 @@ class ODTConfig(SequenceSettings):
                 "logged_share": 0,
             },
         },
+        "plant": SequenceSettings.plant,
         "paper": {
             **SequenceSettings.paper,
             "width": 512,

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from tiller import nn, optim
-from tiller.agents._td import Critic, DeterministicActor, td_loss
+from tiller.agents._td import PLANT, Critic, DeterministicActor, reward_scaler, td_loss
 from tiller.core import (
     Box,
     Count,
@@ -49,6 +49,8 @@ class TD3BCConfig:
     """Steps of real reward before a target bootstraps."""
     tau: PositiveShare = 0.005
     """How far the target networks move in each policy update."""
+    huber: Positive | None = None
+    """A critic's errors beyond this count linearly, so that rare jumps, as of a setpoint, do not drown the rest."""
     policy_delay: Count = 2
     """Critic updates for each policy update."""
     target_noise: NonNegative = 0.2
@@ -76,6 +78,7 @@ class TD3BCConfig:
             "n_step": 1,
             "policy_penalty": 0.01,
         },
+        "plant": PLANT | {"final_rate": 0.0},
         "paper": {"policy_penalty": 0.4, "n_step": 1},
     }
 
@@ -98,6 +101,7 @@ class ReBRACConfig(TD3BCConfig):
 
     presets: ClassVar[Presets] = {
         "classic-control": TD3BCConfig.presets["classic-control"],
+        "plant": TD3BCConfig.presets["plant"],
         "paper": {"hidden": (256, 256, 256), "batch_size": 1024, "n_step": 1},
     }
 
@@ -112,10 +116,7 @@ class TD3BC:
         self.policy = self.actor.policy
         self.critic = Critic(setup, config.hidden, members=2, layer_norm=config.layer_norm, rate=rate, tau=config.tau)
         self.improve_when_due = Periodic(self.improve, config.policy_delay)
-        # A part that its setting turns off has no stored tensors.
-        scale_reward = (
-            None if config.reward_scaling == "none" else nn.RewardScaler.named(config.reward_scaling, setup.statistics)
-        )
+        scale_reward = reward_scaler(config.reward_scaling, setup)
         total, floor = max(setup.updates, 1), 1.0 if setup.env_steps else config.final_rate
         self.schedulers = [
             optim.Scheduler(part.optimizer, lambda step: optim.cosine_decay(step, total, floor))
@@ -162,7 +163,8 @@ class TD3BC:
 
     def update(self, batch: Transitions) -> Update:
         observation, target = self.policy.scale_observation(batch.observation), self.target(batch)
-        loss, errors = td_loss(self.critic.net(observation, self.policy.scale_action(batch.action)), target, batch)
+        values = self.critic.net(observation, self.policy.scale_action(batch.action))
+        loss, errors = td_loss(values, target, batch, self.config.huber)
         optim.minimize(loss, self.critic.optimizer)
         metrics = self.improve_when_due(observation, batch.action) or {}
         for scheduler in self.schedulers:

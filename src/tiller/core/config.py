@@ -3,6 +3,7 @@
 import dataclasses
 import difflib
 import functools
+import os
 from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, TypeAlias, TypeVar, dataclass_transform
 
@@ -87,10 +88,16 @@ def dotted(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
+def _likeness(first: str, second: str) -> float:
+    return difflib.SequenceMatcher(None, first, second).ratio()
+
+
 def require_known(name: str, known: Iterable[str], what: str) -> None:
     """Refuse a name that is not among `known`, offering the nearest one or else the whole list."""
     choices = list(known)
     if name not in choices:
-        near = difflib.get_close_matches(name, choices, n=1)
+        near = difflib.get_close_matches(name, choices, n=10)
+        # Tags of one loop are often equally near. Then the one that begins the same way is the likelier.
+        near.sort(key=lambda each: (-_likeness(each, name), -len(os.path.commonprefix([each, name]))))
         hint = f"Did you mean '{near[0]}'?" if near else f"The choices are: {', '.join(choices) or 'none'}."
         raise TillerError(f"'{name}' is not {what}. {hint}")

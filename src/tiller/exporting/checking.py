@@ -33,7 +33,9 @@ def require_same(graph: StepGraph, run: Runner) -> None:
 
 
 def _close(found: np.ndarray, expected: Tensor) -> bool:
-    allowed = _TOLERANCE * expected.abs().clamp(min=1).numpy() if expected.is_floating_point() else 0
+    if not expected.is_floating_point():
+        return np.array_equal(found, expected.numpy())
+    allowed = _TOLERANCE * expected.abs().clamp(min=1).numpy()
     return found.shape == expected.shape and bool((np.abs(found - expected.numpy()) <= allowed).all())
 
 

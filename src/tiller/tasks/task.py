@@ -117,7 +117,7 @@ class Task:
 
     def to_dict(self) -> dict[str, Any]:
         """What the task's file would hold, as plain data."""
-        values = self._fields()
+        values = {each.name: getattr(self, each.name) for each in dataclasses.fields(self)}
         values |= {key: list(each) for key, each in values.items() if isinstance(each, tuple)}
         for role in ROLES:
             values[role] = {name: _without_none(vars(tag)) for name, tag in values[role].items()} or None
@@ -170,9 +170,6 @@ class Task:
             for name, words in expression.words.items():
                 found.setdefault(name, set()).update(words)
         return found
-
-    def _fields(self) -> dict[str, Any]:
-        return {each.name: getattr(self, each.name) for each in dataclasses.fields(self)}
 
     def _check_settings(self) -> None:
         for key in ("timezone", "dates", "keep", "reward", "baseline"):

@@ -137,7 +137,7 @@ class Job:
         self.fingerprint = self.dataset and self.dataset.fingerprint
         self.task = self.dataset.task if self.dataset else None
         require_same_task(self.task, earlier)
-        specs = agent_specs(self.task) if self.task else self._agree_on_specs(earlier and read_specs(earlier))
+        specs = agent_specs(self.task) if self.task else self._agree_on_specs(read_specs(earlier) if earlier else None)
         for warning in self.dataset.warnings if self.dataset and self.task else ():
             _log.warning(warning)
         if self.dataset and not options.updates and not options.env_steps:

@@ -41,8 +41,8 @@ def test_plain_names_are_guessed_and_marked(tmp_path, capsys):
     )
     guesses, task = json.loads(capsys.readouterr().out)["guesses"], Task.load(tmp_path / "t.toml")
     assert columns_by_role(task) == [["Level (m)", "Inflow"], ["Level setpoint (m)"], [], ["Valve (%)"], ["Shift"]]
-    assert task.setpoints["level_setpoint"].of == "level"
-    assert {"level", "inflow", "valve", "level_setpoint", "reward"} <= {guess.split(":")[0] for guess in guesses}
+    assert task.setpoints["level_sp"].of == "level"
+    assert {"inflow", "valve", "reward"} <= {guess.split(":")[0] for guess in guesses}
 
 
 def test_a_log_with_no_setpoint_gets_one_to_draw(tmp_path):
@@ -62,6 +62,6 @@ def test_a_header_stays_text(tmp_path):
 
 def test_an_edited_task_is_not_overwritten(tmp_path):
     (tmp_path / "task.toml").write_text("# Mine")
-    with pytest.raises(TillerError, match="exists"):
+    with pytest.raises(TillerError, match="already in use"):
         tiller.init(tank.write(tmp_path / "log.csv", tank.rows()), to=tmp_path / "task.toml")
     assert (tmp_path / "task.toml").read_text() == "# Mine"

@@ -56,9 +56,8 @@ def continental(folder):
 
 def long_form(folder, by_tag=False):
     table = [[tag, row[0], cell] for row in TABLE for tag, cell in zip(tank.HEADER[1:], row[1:], strict=True)]
-    return tank.write(
-        folder / "log.csv", sorted(table, key=lambda row: row[by_tag - 1 if by_tag else 1]), ["Tag", "Time", "Value"]
-    )
+    table.sort(key=lambda row: row[0 if by_tag else 1])
+    return tank.write(folder / "log.csv", table, ["Tag", "Time", "Value"])
 
 
 def on_change(folder):

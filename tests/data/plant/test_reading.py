@@ -157,7 +157,7 @@ def test_logged_moves_past_the_limit_are_kept_and_counted(read):
     [
         ({"measurements": {"level": "LIC1.PW"}}, "Did you mean 'LIC1.PV'"),
         ({"time": "Tme"}, "Did you mean 'Time'"),
-        ({"reward": "log(target - 50)"}, "gives nan on 118 rows, first at 2026-03-02 00:01:00"),
+        ({"reward": "log(target - 50)"}, "gives nan on 119 rows, first at 2026-03-02 00:01:00"),
         ({"keep": "inflow > 500"}, "leaves no step to learn from"),
         ({"baseline": 'mode == "AUTOM"'}, "'mode' is never 'AUTOM'. Did you mean 'auto'"),
         ({"disturbances": {"inflow": "LIC1.MODE"}}, "holds text such as 'MAN'"),

@@ -40,6 +40,9 @@ def guess_roles(log: Survey) -> list[Entry]:
     for column in (*numbers, *log.words):
         if (found := _loop_part(column)) and (found[1] == "mode" or column in numbers):
             loops.setdefault(found[0], {}).setdefault(found[1], column)
+    for column in numbers:  # As in "Level" beside "Level setpoint".
+        if bare_name(column) in loops:
+            loops[bare_name(column)].setdefault("pv", column)
     entries, has_outputs = list[Entry](), any("op" in parts for parts in loops.values())
     for loop, parts in loops.items():
         if parts.keys() & {"op", "sp"}:

@@ -157,7 +157,9 @@ def _read_table(chunks: Iterable[Chunk], task: Task, reading: Reading) -> _Table
 
 def _layout(first: Chunk, task: Task, reading: Reading) -> Layout:
     header = {".".join(path): path for path, _ in first.columns}
-    columns = {name: tag.column for name, tag in task.tags.items() if tag.column}
+    used = {name for expression in task.expressions.values() for name, _ in expression.reads}
+    unused = {name: tag.column for name, tag in task.signals.items() if name not in used}
+    columns = {name: tag.column for name, tag in task.tags.items() if tag.column and name not in unused}
     rewards = [name for name in header if names_reward(name, reading.columns)]
     if not task.reward and (rewards or reading.columns.reward):
         columns[LOGGED_REWARD] = reading.columns.reward or rewards[0]
@@ -171,6 +173,7 @@ def _layout(first: Chunk, task: Task, reading: Reading) -> Layout:
     return Layout(
         columns=columns | following,
         optional=frozenset(following),
+        unread=tuple(unused.values()),
         time=task.time_columns,
         dates=task.dates or reading.columns.dates,
         long=task.long,

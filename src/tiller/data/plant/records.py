@@ -42,6 +42,8 @@ class Layout:
     words: Mapping[str, Iterable[str]] = dataclasses.field(default_factory=dict)
     """The names that hold text, each with words that are known to be valid."""
     optional: frozenset[str] = frozenset()
+    unread: tuple[str, ...] = ()
+    """Columns that must exist, though nothing needs their values."""
 
 
 class Records:
@@ -98,10 +100,12 @@ class Records:
         if not self.rows:
             raise TillerError(f"{source} has no rows of data.")
         series, known = {}, ColumnIndex(self.available, source)
+        kind = "a tag" if self._layout.long else "a column"
+        self.found |= {f"the unread {column}": known.require(column, kind)[0] for column in self._layout.unread}
         for name, column in self._layout.columns.items():
             if name not in self._values:
                 if name not in self._layout.optional:
-                    known.require(column, "a tag" if self._layout.long else "a column")
+                    known.require(column, kind)
                     raise TillerError(f"{source} has no rows with the column '{column}'.")
                 continue
             values, pieces = self._values.pop(name).finish(), self._rows[name]

@@ -138,7 +138,7 @@ def value_warnings(task: Task, values: Mapping[str, Array], kept: Array, codes: 
             held = [word for word, code in codes.items() if code in seen]
             for word in sorted(word for word in task.words[name] if fold(word) not in held):
                 yield f"'{name}' is never '{word}'. {nearest_word(word, held)}"
-        elif tag.column and (tag.low is None or tag.high is None) and name not in task.signals:
+        elif kept.any() and tag.column and (tag.low is None or tag.high is None) and name not in task.signals:
             low, high = plausible_range(logged := values[name][kept])
             if len(wild := logged[((logged < low) & (tag.low is None)) | ((logged > high) & (tag.high is None))]):
                 yield (
