@@ -98,6 +98,6 @@ def require_known(name: str, known: Iterable[str], what: str) -> None:
     if name not in choices:
         near = difflib.get_close_matches(name, choices, n=10)
         # Tags of one loop are often equally near. Then the one that begins the same way is the likelier.
-        near.sort(key=lambda each: (-_likeness(each, name), -len(os.path.commonprefix([each, name]))))
+        near.sort(key=lambda each: (-_likeness(each, name), -len(os.path.commonprefix([each, name]))))  # noqa: RUF071
         hint = f"Did you mean '{near[0]}'?" if near else f"The choices are: {', '.join(choices) or 'none'}."
         raise TillerError(f"'{name}' is not {what}. {hint}")

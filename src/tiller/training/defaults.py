@@ -11,6 +11,8 @@ from tiller.training.blueprint import agent_name
 from tiller.training.options import ConfigFile, Options
 from tiller.training.run import Run, RunSource
 
+# A plant's log is narrow. Past this many updates, policies learn to exploit their critics' errors and get worse.
+_MOST_PLANT_UPDATES = 8_000
 _LACKING = {
     "online": "without --env-steps",
     "logs": "without --data",
@@ -54,10 +56,11 @@ def default_settings(
     return preset, {**inherited, **presets[preset]}
 
 
-def default_updates(config: Any, steps: int) -> int:
+def default_updates(config: Any, steps: int, *, has_task: bool) -> int:
     """One update for each logged step, within the range that the agent's config gives."""
     fewest, most = config.default_updates
-    return min(max(round(steps, -3), fewest), most)
+    updates: int = min(max(round(steps, -3), fewest), most)
+    return min(updates, _MOST_PLANT_UPDATES) if has_task else updates
 
 
 def with_file(config_type: type[AgentConfig], defaults: Mapping[str, Any], file: ConfigFile | None) -> dict[str, Any]:

@@ -141,7 +141,8 @@ class Job:
         for warning in self.dataset.warnings if self.dataset and self.task else ():
             _log.warning(warning)
         if self.dataset and not options.updates and not options.env_steps:
-            options = dataclasses.replace(options, updates=default_updates(self.config, self.dataset.steps))
+            updates = default_updates(self.config, self.dataset.steps, has_task=self.task is not None)
+            options = dataclasses.replace(options, updates=updates)
         trained_on, held = split(self.dataset, options.held_out, has_env=self.world is not None)
         if held and options.held_out is None:  # Recorded, so that the split outlasts a change of environment.
             options = dataclasses.replace(options, held_out=USUAL_SHARE)
