@@ -17,9 +17,8 @@ import torch
 from contenders import with_tiller
 from torch.utils.flop_counter import FlopCounterMode
 
-from tiller import agents, nn
-from tiller.nn.kernels import Kernel
-from tiller.training import job
+from tiller import agents, engine, nn
+from tiller.nn.layers.kernels import Kernel
 
 WORK = {name: getattr(with_tiller, name) for name in ("iql", "td3bc", "cql", "dt", "sac", "ppo")} | {
     "dreamer": functools.partial(with_tiller.training, agents.DreamerConfig(), env="CartPole-v1", env_steps=1200),
@@ -41,7 +40,7 @@ _PAUSE = 0.0005
 
 
 def with_updates_wrapped(wrap: Callable[[Callable[[Any], Any], Any], Any], run: Callable[[], object]) -> None:
-    with mock.patch.object(job.Job, "_learn", lambda self: functools.partial(wrap, self.learner.update)):
+    with mock.patch.object(engine, "make_update", lambda agent, *_, **__: functools.partial(wrap, agent.update)):
         run()
 
 
@@ -78,7 +77,7 @@ def update_cost(run: Callable[[], object]) -> tuple[float, float]:
         if len(operations) < 2:
             # The counter does not know oneDNN's operator.
             with (
-                mock.patch("tiller.nn.kernels._is_wide", return_value=False),
+                mock.patch("tiller.nn.layers.kernels._is_wide", return_value=False),
                 FlopCounterMode(display=False) as counter,
             ):
                 result = update(batch)

@@ -16,7 +16,7 @@ from safetensors.torch import load_file
 import tiller
 from tiller import agents
 from tiller.core import Replay
-from tiller.training.recorder import Recorder
+from tiller.training.hooks.recorder import Recorder
 
 KILLS = 20
 DEMO_LOG = Path(tiller.__file__).parent / "demonstration" / "pendulum.h5"

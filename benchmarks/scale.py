@@ -16,9 +16,8 @@ import torch
 from safetensors.torch import load_file
 
 import tiller
-from tiller import agents
+from tiller import agents, engine
 from tiller.core import Replay
-from tiller.training.job import Job
 
 LOG = Path(tiller.__file__).parent / "demonstration" / "pendulum.h5"
 BIN = Path(sys.executable).parent
@@ -129,7 +128,7 @@ def gpu() -> None:
             "cuda, compiled": {"device": "cuda", "compile": True},
         }.items():
             given = {"data": LOG, "updates": updates, "held_out": 0, "out": f"{name} {label}"} | options | QUIET
-            plain = mock.patch.object(Job, "_learn", lambda job: job.learner.update)
+            plain = mock.patch.object(engine, "make_update", lambda agent, *_, **__: agent.update)
             with plain if "plain" in label else contextlib.nullcontext():
                 done = tiller.train(agents.CONFIGS[name](), **given)
             print(f"{name} on {label}: {rate(done, given['updates'] // 4):,.0f} updates a second")

@@ -14,10 +14,10 @@ import tiller
 from tiller import nn, optim
 from tiller.agents import MADDPGConfig
 from tiller.core import Setup
+from tiller.core.runtime.devices import use_threads
 from tiller.data import ReplaySampler
 from tiller.envs import Collector, make_vector_env, specs_from_env
 from tiller.evaluate import Evaluation
-from tiller.training.hardware import use_threads
 
 TASKS = {
     "speaker-listener": ("mpe2.simple_speaker_listener_v4", 500_000),

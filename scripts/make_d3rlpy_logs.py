@@ -1,11 +1,11 @@
-"""Has d3rlpy 2.x write the small logs in tests/data/d3rlpy. Run it in the environment that `make bench` sets up."""
+"""Has d3rlpy 2.x write the small logs in tests/data/io/d3rlpy. Run it in the environment that `make bench` sets up."""
 
 from pathlib import Path
 
 import d3rlpy
 import numpy as np
 
-FOLDER = Path(__file__).parents[1] / "tests" / "data" / "d3rlpy"
+FOLDER = Path(__file__).parents[1] / "tests" / "data" / "io" / "d3rlpy"
 
 
 def write(name: str, observations: np.ndarray | list[np.ndarray], actions: np.ndarray) -> None:

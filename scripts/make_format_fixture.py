@@ -15,7 +15,7 @@ import numpy as np
 
 import tiller
 
-sys.path.append(str(Path(__file__).parents[1] / "tests" / "training"))
+sys.path.append(str(Path(__file__).parents[1] / "tests" / "helpers"))
 from tiny_runs import CASES, QUIET, first_actions
 
 

@@ -1,8 +1,11 @@
 from pathlib import Path
 
+import gymnasium as gym
 import pytest
 import torch
 from hypothesis import settings
+
+import tiller
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
@@ -16,3 +19,9 @@ def public_logs():
     if not folder.is_dir():
         pytest.skip("the folder of third-party logs is not beside this checkout")
     return folder
+
+
+@pytest.fixture(scope="module")
+def log(tmp_path_factory):
+    short = lambda: gym.make("Pendulum-v1", max_episode_steps=5)  # noqa: E731
+    return tiller.collect("random", short, episodes=3, to=tmp_path_factory.mktemp("log"))

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from tiller import ops, optim
-from tiller.core.pacing import report_interval
+from tiller.core.runtime.periodic import report_interval
 from tiller.core.specs import Box, Discrete
 from tiller.nn.distributions import TanhNormal
 from tiller.nn.noise import OrnsteinUhlenbeckNoise

@@ -12,9 +12,10 @@ if TYPE_CHECKING:
     from tiller.estimating import estimate
     from tiller.evaluate import collect, eval, imagine
     from tiller.exporting import export
+    from tiller.runs import Run, load_policy, report, run_snapshot
     from tiller.sweeping import sweep
     from tiller.tasks import Task
-    from tiller.training import Event, Run, load_policy, report, resume, run_snapshot, train
+    from tiller.training import Event, resume, train
 
 _HOMES = {
     "Actor": "envs",
@@ -22,7 +23,7 @@ _HOMES = {
     "Dataset": "data",
     "EnvOptions": "envs",
     "Event": "training",
-    "Run": "training",
+    "Run": "runs",
     "Task": "tasks",
     "TillerError": "core",
     "collect": "evaluate",
@@ -35,11 +36,11 @@ _HOMES = {
     "init": "data",
     "inspect": "data",
     "load_dataset": "data",
-    "load_policy": "training",
+    "load_policy": "runs",
     "preset": "core",
-    "report": "training",
+    "report": "runs",
     "resume": "training",
-    "run_snapshot": "training",
+    "run_snapshot": "runs",
     "sweep": "sweeping",
     "train": "training",
 }

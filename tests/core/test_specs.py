@@ -8,8 +8,9 @@ import torch
 
 from tiller import TillerError
 from tiller.core import Box, Discrete, Step
-from tiller.core.specs import flat_size, lookup, spec_from_json, spec_leaves, spec_to_json, zeros
-from tiller.core.trees import NAMESPACE
+from tiller.core.specs import flat_size, spec_from_json, spec_leaves, spec_to_json
+from tiller.core.tensors import zeros
+from tiller.core.trees import NAMESPACE, lookup
 from tiller.envs import spec_from_space
 
 ANGLE, GEAR, CAMERA = Box((2,), [-np.inf, 0], [1, np.inf]), Discrete(3, start=5), Box((4, 4, 3), 0, 255, "uint8")

@@ -79,7 +79,7 @@ def test_a_declared_count_wins_and_a_guess_is_reported(clone):
 def test_the_policy_takes_named_readings_and_answers_with_labels(clone, labels):
     log = {"Room": [15, 25], "load": [1, 1], "action": labels, "reward": [0, 0]}
     actor = tiller.Actor(clone(log, 30, observation=("room", "load")))
-    assert [actor({"load": 1, "Room": room}) for room in (15, 25)] == labels
+    assert [actor({"load": 1, "Room": allocator}) for allocator in (15, 25)] == labels
 
 
 def test_whole_floats_in_two_columns_are_continuous():

@@ -21,5 +21,5 @@ def test_the_walk_from_a_csv_to_a_policy(tmp_path, monkeypatch, capsys):
         else:
             printed = capsys.readouterr().out
             assert [line for line in code.splitlines() if line.removesuffix("...") not in printed] == []
-    assert all(0 <= names[room][0] <= 1 for room in ("cold", "warm"))
+    assert all(0 <= names[allocator][0] <= 1 for allocator in ("cold", "warm"))
     assert names["data"].lengths.tolist() == [48] * 50

@@ -8,7 +8,7 @@ from tiller.core import Box, Decision, Discrete, Setup, Specs
 from tiller.nn import MLPPolicy
 
 
-class Tally(torch.nn.Module):
+class ReturnTable(torch.nn.Module):
     """Answers with the observation plus all the rewards of the episode so far."""
 
     specs = Specs(observation=Box((1,)), action=Box((1,)))
@@ -21,7 +21,7 @@ class Tally(torch.nn.Module):
 
 
 def test_state_is_kept_until_a_reset_and_is_not_shared():
-    policy = Tally()
+    policy = ReturnTable()
     actor, other = Actor(policy), Actor(policy)
     assert [actor([10.0], reward).tolist() for reward in (0, 2, 5)] == [[10], [12], [17]]
     assert other([10.0]).tolist() == [10]
@@ -34,7 +34,7 @@ def test_state_is_kept_until_a_reset_and_is_not_shared():
     [([np.nan], 1, "finite"), (["a"], 1, "finite"), ([1, 2], 1, r"shape \(1,\), got \(2,\)"), ([1], np.inf, "reward")],
 )
 def test_bad_input_is_refused_and_leaves_the_state_alone(observation, reward, message):
-    actor = Actor(Tally())
+    actor = Actor(ReturnTable())
     with pytest.raises(TillerError, match=message):
         actor(observation, reward)
     assert actor([0.0]).tolist() == [0]
@@ -52,7 +52,7 @@ def test_discrete_values_keep_their_start_and_obey_the_mask():
         actor(0)
 
 
-class Thermostat(Tally):
+class Thermostat(ReturnTable):
     """Chooses its second action when the first reading is below the second."""
 
     specs = Specs(observation=Box((2,), names=["Room", "target"]), action=Discrete(2, 5, ("cool", "heat")))
@@ -72,7 +72,7 @@ def test_named_readings_come_in_any_order_and_the_answer_is_a_label():
     [
         (Thermostat, {"Room": 1}, "'target' is missing"),
         (Thermostat, {"Room": None, "target": 1}, "'Room' must be one finite number"),
-        (Tally, {"Room": 1}, "did not learn from named columns"),
+        (ReturnTable, {"Room": 1}, "did not learn from named columns"),
     ],
 )
 def test_a_bad_reading_is_named(policy, readings, message):

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from tiller import ops
 from tiller.core.errors import TillerError
 from tiller.nn.distributions import TanhDelta, TanhNormal, TwoHot
-from tiller.nn.policies import legal_categorical
+from tiller.nn.policies.mlp import legal_categorical
 
 
 @pytest.fixture(autouse=True)

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from tiller.core.errors import TillerError
-from tiller.core.pacing import Periodic
+from tiller.core.runtime.periodic import Periodic
 from tiller.optim import Bundle, Lamb, Scheduler, TargetUpdater, adam, make_target, minimize, warmup
 
 assert_same = partial(torch.testing.assert_close, rtol=0, atol=0)

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 import torch
 
+from tiller.core.distributed.ports import reserve_ports
 from tiller.core.errors import TillerError
-from tiller.core.ports import reserve_ports
 from tiller.optim import average_gradients, tree_add_, tree_mean, tree_sum
 
 
@@ -71,7 +71,7 @@ def test_averaging_in_a_lone_process_changes_nothing():
 
 RANK_SCRIPT = """
 import json, torch, torch.distributed as dist
-from tiller.core.distributed import init_distributed
+from tiller.core.distributed.process_group import init_distributed
 from tiller.optim import Bundle
 
 worker = init_distributed("cpu", timeout=60)

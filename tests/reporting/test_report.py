@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import tiller
 from tiller.cli import main
-from tiller.reporting import Appraisal, Trial, render_page
+from tiller.reporting import Appraisal, RunSummary, render_page
 from tiller.reporting.groups import group_curve, interquartile_mean, summarise
 
 
@@ -31,7 +31,7 @@ class Page(HTMLParser):
 
 def trial(name, returns, **settings):
     metrics = [{"step": step, "mean_return": value} for step, value in returns.items()]
-    return Trial(name=name, seed=0, settings={"agent": "bc"} | settings, metrics=metrics, logged_return=12.5)
+    return RunSummary(name=name, seed=0, settings={"agent": "bc"} | settings, metrics=metrics, logged_return=12.5)
 
 
 def test_the_interquartile_mean_drops_a_quarter_at_each_end():
@@ -78,8 +78,8 @@ def test_text_from_a_run_stays_text_and_the_page_loads_nothing(tmp_path):
 
 
 def test_estimates_are_ranked_only_against_those_on_the_same_footing():
-    footing = {"data": "<b>.csv", "fingerprint": "f", "gamma": 0.9, "horizon": 50, "behaviour_value": 4.0}
-    low = Appraisal(step=10, value=1, low=0, high=2, verdict="worse", warnings=["<script>"], **footing)
+    discounting = {"data": "<b>.csv", "fingerprint": "f", "gamma": 0.9, "horizon": 50, "behaviour_value": 4.0}
+    low = Appraisal(step=10, value=1, low=0, high=2, verdict="worse", warnings=["<script>"], **discounting)
     high = replace(low, value=7, low=6, high=8, verdict="better", warnings=[])
     found = {"a": [low], "b": [high, replace(high, gamma=0.5, value=99)]}
     page = Page(render_page([replace(trial(name, {1: 0}), appraisals=each) for name, each in found.items()]))

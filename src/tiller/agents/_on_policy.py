@@ -5,7 +5,7 @@ from torch import Tensor
 
 from tiller import nn, ops
 from tiller.core import Count, Positive, Rollouts, Setup, Share, Tree, merge_leading, reset_state, settings
-from tiller.core.ranks import moments_over_ranks, world_size
+from tiller.core.distributed.collectives import moments_over_ranks, world_size
 from tiller.core.trees import map_tree, tree_dataclass
 
 

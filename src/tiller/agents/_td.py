@@ -8,7 +8,7 @@ from torch.nn.functional import softshrink
 
 from tiller import nn, ops, optim
 from tiller.core import Setup, Transitions, Tree, Update, detach
-from tiller.nn.linear import Subset
+from tiller.nn.layers.linear import Subset
 
 # A plant's rewards have any unit, its horizon is short, and its actions show only after some steps of dead time.
 PLANT = {

@@ -23,8 +23,8 @@ from tiller.core import (
     Update,
     settings,
 )
-from tiller.nn.team_critic import TeamCritic
-from tiller.nn.team_policy import TeamView
+from tiller.nn.multi_agent.critic import TeamCritic
+from tiller.nn.multi_agent.policy import TeamView
 
 
 @settings

@@ -24,7 +24,7 @@ from tiller.core import (
     require_actions,
     settings,
 )
-from tiller.core.compiling import uncompiled
+from tiller.core.runtime.compiling import uncompiled
 
 
 @settings

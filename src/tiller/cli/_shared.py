@@ -30,8 +30,8 @@ def _style(default: Any) -> tuple[Any, ...]:
     return () if switched_on else (tyro.conf.FlagCreatePairsOff,)
 
 
-def leave_to_snapshot(run: Path, command: str, argv: list[str]) -> NoReturn:
-    from tiller.training import run_snapshot
+def run_from_snapshot(run: Path, command: str, argv: list[str]) -> NoReturn:
+    from tiller.runs import run_snapshot
 
     flags = [word for word in argv if word.replace("_", "-") != "--from-snapshot"]
     raise SystemExit(run_snapshot(run, [command, *flags]))

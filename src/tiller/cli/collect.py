@@ -5,8 +5,8 @@ import tyro
 
 from tiller import evaluate
 from tiller.cli._shared import parse, print_result
-from tiller.core.wording import counted
-from tiller.training.naming import import_named
+from tiller.core.messages import counted
+from tiller.runs.registry import import_named
 
 
 @dataclass(kw_only=True)

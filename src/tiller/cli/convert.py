@@ -4,9 +4,9 @@ from pathlib import Path
 import tyro
 
 from tiller.cli._shared import parse, print_result
-from tiller.core.wording import counted
+from tiller.core.messages import counted
 from tiller.data import Columns, Conversion, convert
-from tiller.data.converting import Format
+from tiller.data.io.convert import Format
 
 
 @dataclass(kw_only=True)

@@ -6,7 +6,7 @@ import tyro
 from tiller.cli._shared import parse, print_result
 from tiller.data import Columns
 from tiller.estimating import Estimate, Interval, estimate
-from tiller.training.naming import import_named
+from tiller.runs.registry import import_named
 
 
 @dataclass

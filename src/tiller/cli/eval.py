@@ -4,9 +4,9 @@ from pathlib import Path
 import tyro
 
 from tiller import evaluate
-from tiller.cli._shared import leave_to_snapshot, parse, print_result
-from tiller.core.wording import counted
-from tiller.training.naming import import_named
+from tiller.cli._shared import parse, print_result, run_from_snapshot
+from tiller.core.messages import counted
+from tiller.runs.registry import import_named
 
 
 @dataclass
@@ -38,7 +38,7 @@ class Arguments:
 def main(argv: list[str]) -> None:
     given = parse(Arguments, "eval", argv)
     if given.from_snapshot:
-        leave_to_snapshot(given.run, "eval", argv)
+        run_from_snapshot(given.run, "eval", argv)
     print_result(
         lambda: evaluate.eval(
             given.run,

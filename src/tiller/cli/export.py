@@ -5,7 +5,7 @@ import tyro
 
 from tiller.cli._shared import parse
 from tiller.exporting import export
-from tiller.training.naming import import_named
+from tiller.runs.registry import import_named
 
 
 @dataclass

@@ -4,7 +4,7 @@ from pathlib import Path
 import tyro
 
 from tiller.cli._shared import parse, print_result
-from tiller.core.wording import listed
+from tiller.core.messages import listed
 from tiller.data import Columns, Inspection, inspect
 
 

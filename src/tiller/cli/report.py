@@ -4,7 +4,7 @@ from pathlib import Path
 import tyro
 
 from tiller.cli._shared import parse
-from tiller.training import report
+from tiller.runs import report
 
 
 @dataclass

@@ -3,10 +3,10 @@ from pathlib import Path
 
 import tyro
 
-from tiller.cli._shared import leave_to_snapshot, parse, say_once
+from tiller.cli._shared import parse, run_from_snapshot, say_once
 from tiller.core import TillerError
+from tiller.runs.registry import import_named
 from tiller.training import resume
-from tiller.training.naming import import_named
 
 
 @dataclass
@@ -55,6 +55,6 @@ def main(argv: list[str]) -> None:
         raise TillerError(f"{flag} cannot change within a run. Start a new one from it: tiller train AGENT --init RUN.")
     given = vars(parse(Arguments, "resume", argv))
     if given.pop("from_snapshot"):
-        leave_to_snapshot(given["run"], "resume", argv)
+        run_from_snapshot(given["run"], "resume", argv)
     run = resume(**given | {name: import_named(given[name]) for name in ("agent", "encoder")})
     say_once(f"The run is in {run.path}.")

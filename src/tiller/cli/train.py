@@ -7,17 +7,16 @@ import tyro
 from tiller.agents import CONFIGS
 from tiller.cli._shared import parse, parse_known, say_once
 from tiller.core import TillerError
-from tiller.data.loading import own_task
+from tiller.runs.options import OPTION_NAMES, TrainOptions
+from tiller.runs.registry import import_named, named_config
 from tiller.training import train
-from tiller.training.defaults import default_settings, with_file
-from tiller.training.naming import import_named, named_config
-from tiller.training.options import OPTION_NAMES, ConfigFile, Options
+from tiller.training.config import ConfigFile, agent_defaults
 
 _USAGE = f"tiller train AGENT [OPTIONS], where AGENT is {', '.join(CONFIGS)}, or module:Config for your own"
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Arguments(Options):
+class Arguments(TrainOptions):
     task: str | None = None
     """A task file, which says how to read a plant's own export."""
     out: Path | None = None
@@ -43,14 +42,13 @@ def main(argv: list[str]) -> None:
     file, base = None, Arguments()
     if first.config:
         file = ConfigFile(first.config)
-        options = Options(**file.options)
+        options = TrainOptions(**file.options)
         values = {key: getattr(options, key) for key in OPTION_NAMES if key != "task"}
         base = Arguments(**values, out=Path(file.out) if file.out else None)
         first = parse_known(Arguments, flags, base)
     task: Any = first.task or (file and file.options.get("task"))
-    online, has_task = first.env if first.env_steps else None, bool(task or own_task(first.data))
-    _, defaults = default_settings(config_type, first.preset, online, first.init, has_task=has_task)
-    given = _parse(name, flags, config_type, base, with_file(config_type, defaults, file))
+    defaults = agent_defaults(config_type, vars(first) | {"task": task}, file)
+    given = _parse(name, flags, config_type, base, defaults.with_file)
     run = train(**given | {"task": task, "encoder": import_named(given["encoder"])})
     say_once(f"The run is in {run.path}.")
 

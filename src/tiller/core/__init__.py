@@ -1,44 +1,63 @@
 """Specs, batch types, the two protocols, errors, and helpers for trees and processes."""
 
-from tiller.core.batches import Batch, Decision, Experience, Rollouts, Sequences, Step, Transitions, Update, Windows
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from tiller.core.config import Count, NonNegative, Positive, PositiveShare, Presets, Share, preset, settings
-from tiller.core.distributed import Worker, init_distributed
+from tiller.core.distributed.ports import reserve_ports
 from tiller.core.errors import NonFiniteError, RankLostError, TillerError
-from tiller.core.mode import current_mode, execution_mode
-from tiller.core.once import log_once, warn_once
-from tiller.core.pacing import Periodic, report_interval
-from tiller.core.ports import reserve_ports
-from tiller.core.protocols import Agent, AgentConfig, EncoderFactory, Policy, Setup
-from tiller.core.ranks import mean_over_ranks, world_size
-from tiller.core.sampling import Replay, RolloutSampling, Sampling, SequenceSampling, TransitionSampling, WindowSampling
-from tiller.core.seeding import preserve_rng, rng_state, seed_everything, set_rng_state, use_deterministic_kernels
-from tiller.core.specs import (
-    Box,
-    Discrete,
-    MultiDiscrete,
-    Spec,
-    Specs,
-    flat_size,
-    lookup,
-    require_actions,
-    spec_leaves,
-    zeros,
-)
+from tiller.core.messages import log_once, warn_once
+from tiller.core.specs import Box, Discrete, MultiDiscrete, Spec, Specs, flat_size, require_actions, spec_leaves
 from tiller.core.statistics import Moments, Statistics
 from tiller.core.teams import Status, team_members
-from tiller.core.trees import (
-    NAMESPACE,
-    Tree,
-    batch_shape,
-    check_finite,
-    detach,
-    match_rank,
-    merge_leading,
-    repeat_new_axis,
-    reset_state,
-    to_numpy,
-    to_torch,
-    tree_device,
+from tiller.core.trees import NAMESPACE, Tree, lookup
+
+if TYPE_CHECKING:
+    from tiller.core.batch_requests import (
+        Replay,
+        RolloutSampling,
+        Sampling,
+        SequenceSampling,
+        TransitionSampling,
+        WindowSampling,
+    )
+    from tiller.core.batches import Batch, Decision, Experience, Rollouts, Sequences, Step, Transitions, Update, Windows
+    from tiller.core.distributed.collectives import mean_over_ranks, world_size
+    from tiller.core.distributed.process_group import Worker, init_distributed
+    from tiller.core.protocols import Agent, AgentConfig, EncoderFactory, Policy, Setup
+    from tiller.core.runtime.mode import current_mode, execution_mode
+    from tiller.core.runtime.periodic import Periodic, report_interval
+    from tiller.core.runtime.seeding import (
+        preserve_rng,
+        rng_state,
+        seed_everything,
+        set_rng_state,
+        use_deterministic_kernels,
+    )
+    from tiller.core.tensors import (
+        batch_shape,
+        check_finite,
+        detach,
+        match_rank,
+        merge_leading,
+        repeat_new_axis,
+        reset_state,
+        to_numpy,
+        to_torch,
+        tree_device,
+        zeros,
+    )
+
+_NEED_TORCH = (
+    "batches",
+    "distributed.process_group",
+    "runtime.mode",
+    "runtime.periodic",
+    "protocols",
+    "distributed.collectives",
+    "batch_requests",
+    "runtime.seeding",
+    "tensors",
 )
 
 __all__ = [
@@ -116,3 +135,15 @@ __all__ = [
     "world_size",
     "zeros",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    # Importing torch takes seconds, so the names that need it are loaded when they are first used.
+    for module in _NEED_TORCH if name in __all__ else ():
+        if name in (found := vars(importlib.import_module(f"{__name__}.{module}"))):
+            return globals().setdefault(name, found[name])
+    raise AttributeError(f"module '{__name__}' has no attribute '{name}'")
+
+
+def __dir__() -> list[str]:
+    return __all__

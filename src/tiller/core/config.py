@@ -1,15 +1,13 @@
 """Agent settings: frozen, keyword-only dataclasses that check their values."""
 
 import dataclasses
-import difflib
 import functools
-import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Annotated, Any, TypeAlias, TypeVar, dataclass_transform
 
 import pydantic
 
-from tiller.core.errors import TillerError
+from tiller.core.errors import TillerError, require_known
 
 T = TypeVar("T")
 
@@ -78,26 +76,3 @@ def overlay(config_type: Any, under: Mapping[str, Any], over: Mapping[str, Any])
             value = overlay(type(nested), under.get(name) or dataclasses.asdict(nested), value)  # type: ignore[arg-type]
         merged[name] = value
     return merged
-
-
-def dotted(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Nested settings in one level, under dotted names."""
-    flat: dict[str, Any] = {}
-    for name, value in values.items():
-        flat |= dotted(value, f"{prefix}{name}.") if isinstance(value, Mapping) else {prefix + name: value}
-    return flat
-
-
-def _likeness(first: str, second: str) -> float:
-    return difflib.SequenceMatcher(None, first, second).ratio()
-
-
-def require_known(name: str, known: Iterable[str], what: str) -> None:
-    """Refuse a name that is not among `known`, offering the nearest one or else the whole list."""
-    choices = list(known)
-    if name not in choices:
-        near = difflib.get_close_matches(name, choices, n=10)
-        # Tags of one loop are often equally near. Then the one that begins the same way is the likelier.
-        near.sort(key=lambda each: (-_likeness(each, name), -len(os.path.commonprefix([each, name]))))  # noqa: RUF071
-        hint = f"Did you mean '{near[0]}'?" if near else f"The choices are: {', '.join(choices) or 'none'}."
-        raise TillerError(f"'{name}' is not {what}. {hint}")

@@ -6,8 +6,8 @@ from typing import Any, Protocol, TypeAlias
 
 from torch import Tensor, nn
 
+from tiller.core.batch_requests import Sampling
 from tiller.core.batches import Decision, Step, Update
-from tiller.core.sampling import Sampling
 from tiller.core.specs import Spec, Specs
 from tiller.core.statistics import Statistics
 from tiller.core.trees import Tree

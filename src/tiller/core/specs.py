@@ -7,9 +7,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import numpy.typing as npt
-import torch
 
 from tiller.core.errors import TillerError
+from tiller.core.trees import flatten_dotted
 
 Label: TypeAlias = str | int | float
 
@@ -119,28 +119,12 @@ class Specs:
 
 def spec_leaves(spec: Spec) -> dict[str, Leaf]:
     """Every leaf by its dotted path, sorted by key, so the order of a dict never matters. A lone leaf's path is ""."""
-    if not isinstance(spec, Mapping):
-        return {"": spec}
-    return {
-        f"{key}.{path}" if path else key: leaf for key in sorted(spec) for path, leaf in spec_leaves(spec[key]).items()
-    }
+    return flatten_dotted(spec)
 
 
 def describe_spec(spec: Spec) -> str:
     """A spec in words, leaving out bounds and dtypes."""
     return ", ".join(f"{path}: {leaf}" if path else str(leaf) for path, leaf in spec_leaves(spec).items())
-
-
-def lookup(tree: Any, path: str) -> Any:
-    """The part of a spec, or of any string-keyed tree, at a dotted path such as "arm.angle"."""
-    if not path:
-        return tree
-    for key in tree if isinstance(tree, Mapping) else ():
-        # Matching whole keys lets a key hold dots of its own, as sensor names often do.
-        if path == key or (path.startswith(f"{key}.") and isinstance(tree[key], Mapping)):
-            return lookup(tree[key], path[len(key) + 1 :])
-    held = f"the keys are {', '.join(sorted(tree))}" if isinstance(tree, Mapping) else "a dict was expected"
-    raise TillerError(f"The key '{path}' is missing: {held}.")
 
 
 def flat_size(spec: Spec) -> int:
@@ -162,15 +146,10 @@ def require_actions(specs: Specs, agent: str, *kinds: type[Leaf]) -> None:
         raise TillerError(f"{agent} needs {' or '.join(names[kind] for kind in kinds)} actions, but these are {found}.")
 
 
-def zeros(spec: Spec, *batch: int, device: torch.device | str | None = None) -> Any:
-    """A tree of zero tensors with leading shape `batch`. A discrete leaf takes its first value, `start`."""
-    if isinstance(spec, Mapping):
-        return {key: zeros(spec[key], *batch, device=device) for key in sorted(spec)}
-    if isinstance(spec, Discrete):
-        return torch.full(batch, spec.start, device=device)
-    if isinstance(spec, MultiDiscrete):
-        return torch.tensor(spec.starts, device=device).repeat(*batch, 1)
-    return torch.zeros((*batch, *spec.shape), dtype=getattr(torch, spec.dtype), device=device)
+def observed_mask(observations: Mapping[str, Any]) -> Any:
+    """The legal actions that a batch of dict observations holds. Of stacked frames, only the newest counts."""
+    masks = observations["action_mask"]
+    return masks[:, -1] if masks.ndim == 3 else masks
 
 
 def spec_to_json(spec: Spec) -> dict[str, Any]:

@@ -8,12 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tiller.core.specs import Box, Specs, lookup, spec_leaves
+from tiller.core.messages import counted
+from tiller.core.specs import Box, Specs, spec_leaves
 from tiller.core.statistics import Moments, Statistics
-from tiller.core.trees import Tree
-from tiller.core.wording import counted
-from tiller.data.diagnosis import diagnose
-from tiller.data.room import Array as Array
+from tiller.core.trees import Array, Tree, flatten_dotted, lookup
+from tiller.data.diagnostics import diagnose
 from tiller.tasks.task import Task
 
 if TYPE_CHECKING:
@@ -109,7 +108,7 @@ class Dataset:
         """Every stored array, by name."""
         others = ("actions", "rewards", "action_masks", "lengths", "terminated", "has_final_observation")
         held = {name: getattr(self, name) for name in (*others, *TASK_ARRAYS) if getattr(self, name) is not None}
-        return named_columns("observations", self.observations) | held
+        return flatten_dotted(self.observations, "observations") | held
 
     @functools.cached_property
     def fingerprint(self) -> str:
@@ -140,17 +139,3 @@ class Dataset:
             longest_episode=int(self.lengths.max()),
             terminates=bool(self.terminated.any()),
         )
-
-
-def named_columns(name: str, tree: Tree) -> dict[str, Array]:
-    """The arrays of a tree, each under `name` and its dotted path."""
-    if not isinstance(tree, Mapping):
-        return {name: tree}
-    return {path: leaf for key in sorted(tree) for path, leaf in named_columns(f"{name}.{key}", tree[key]).items()}
-
-
-def tree_like(like: Tree, name: str, columns: Mapping[str, Array]) -> Tree:
-    """The inverse of `named_columns`, given any tree with the same keys."""
-    if not isinstance(like, Mapping):
-        return columns[name]
-    return {key: tree_like(like[key], f"{name}.{key}", columns) for key in sorted(like)}

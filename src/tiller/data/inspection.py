@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tiller.core.errors import TillerError
-from tiller.core.specs import Box, Discrete, describe_spec, lookup, spec_leaves
-from tiller.core.wording import listed
+from tiller.core.messages import listed
+from tiller.core.specs import Box, Discrete, describe_spec, spec_leaves
+from tiller.core.trees import lookup
 from tiller.data.columns import Columns
 from tiller.data.dataset import Dataset
-from tiller.data.loading import DataSource, as_dataset, open_log, own_task, read_with_task
+from tiller.data.io.load import DataSource, as_dataset, open_log, own_task, read_with_task
 from tiller.data.plant.summary import PlantSummary
 from tiller.data.ranges import element_names, extremes
 from tiller.tasks import Task, TaskSource, as_task
@@ -79,8 +80,8 @@ def _read_and_draw(data: DataSource, columns: Columns | None, task: Task | None,
         raise TillerError(
             "The page of trends is drawn from a plant's own log and a task. Give both, or leave out --to."
         )
-    log, reading = open_log(data, columns)
-    plant = read_with_task(log, task, reading)
+    log, context = open_log(data, columns)
+    plant = read_with_task(log, task, context)
     page.parent.mkdir(parents=True, exist_ok=True)
     page.write_bytes(trends_page(plant).encode(errors="replace"))
     return plant.data

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from tiller.core.specs import Leaf
-from tiller.data.room import Array
+from tiller.core.trees import Array
 
 
 def extremes(values: Array) -> tuple[Array, Array]:

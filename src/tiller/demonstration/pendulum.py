@@ -7,11 +7,12 @@ import gymnasium as gym
 import numpy as np
 
 from tiller.agents import DTConfig
+from tiller.core.runtime.devices import use_threads
 from tiller.data import load_dataset
 from tiller.envs import play_episodes
-from tiller.training import Run, load_policy, train
-from tiller.training.hardware import use_threads
-from tiller.training.run import RunSource
+from tiller.runs import Run, load_policy
+from tiller.runs.run import RunSource
+from tiller.training import train
 
 ENV = "Pendulum-v1"
 LOG = Path(__file__).with_name("pendulum.h5")

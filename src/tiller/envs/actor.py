@@ -23,7 +23,8 @@ from tiller.core import (
     to_torch,
     warn_once,
 )
-from tiller.core.config import require_known
+from tiller.core.errors import require_known
+from tiller.core.specs import observed_mask
 from tiller.core.trees import map_tree
 from tiller.envs.episodes import policy_device
 from tiller.tasks.expressions import fold
@@ -58,7 +59,7 @@ class Actor:
         if not math.isfinite(reward):
             raise TillerError(f"The reward is {reward}, so no action was chosen.")
         if action_mask is None and isinstance(observation, Mapping) and "action_mask" in observation:
-            action_mask = np.atleast_2d(observation["action_mask"])[-1]  # Stacked frames end with the newest.
+            action_mask = observed_mask({"action_mask": np.array([observation["action_mask"]], ndmin=2)})[0]
         if isinstance(self._policy, TaskPolicy):
             batch = self._task_observation(observation, self._policy)
         else:

@@ -27,6 +27,7 @@ from tiller.core import (
     to_numpy,
     to_torch,
 )
+from tiller.core.specs import observed_mask
 from tiller.envs.journal import Journal
 from tiller.envs.making import EnvSource, spec_from_space
 
@@ -54,7 +55,7 @@ def make_vector_env(
         ) from None
 
 
-class Stretch(NamedTuple):
+class CollectedSteps(NamedTuple):
     steps: list[Experience]
     state: Tree
     """The policy's state before the first step."""
@@ -74,7 +75,7 @@ class Collector:
     def __init__(
         self, envs: VectorEnv[Any, Any, Any], policy: Policy, seed: int, device: torch.device | None = None
     ) -> None:
-        self.envs, self.lanes, self.policy, self._device = envs, envs.num_envs, policy, device
+        self.envs, self.num_envs, self.policy, self._device = envs, envs.num_envs, policy, device
         self._mode = AutoresetMode(envs.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
         action = spec_from_space(envs.single_action_space)
         self._choices = flat_size(action) if isinstance(action, Discrete | MultiDiscrete) else 0
@@ -150,10 +151,10 @@ class Collector:
         self._observation, self._mask = observation, mask
         return experience
 
-    def collect(self, count: int, limit: int, stand_in: Policy | None = None) -> Stretch:
+    def collect(self, count: int, limit: int, stand_in: Policy | None = None) -> CollectedSteps:
         """`count` exploring steps of an environment from `make_vector_env`, of which `limit` in all are valid."""
-        state, limits = self.state, (max(limit - time * self.lanes, 0) for time in range(count))
-        return Stretch([self.step(limit=left, stand_in=stand_in) for left in limits], state)
+        state, limits = self.state, (max(limit - time * self.num_envs, 0) for time in range(count))
+        return CollectedSteps([self.step(limit=left, stand_in=stand_in) for left in limits], state)
 
     @property
     def masked(self) -> bool:
@@ -190,8 +191,7 @@ class Collector:
         if not self._choices:
             return None
         if isinstance(observation, Mapping) and "action_mask" in observation:
-            given = observation["action_mask"]
-            given, rows = given[:, -1] if given.ndim == 3 else given, slice(None)  # Stacked frames end with the newest.
+            given, rows = observed_mask(observation), slice(None)
         elif "action_mask" in info:
             rows = info.get("_action_mask", slice(None))
             given = info["action_mask"][rows]

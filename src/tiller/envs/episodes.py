@@ -8,7 +8,8 @@ from typing import NamedTuple, cast
 import numpy as np
 import torch
 
-from tiller.core import Policy, TillerError, preserve_rng, seed_everything, team_members
+from tiller.core import Experience, Policy, TillerError, preserve_rng, seed_everything, team_members
+from tiller.core.trees import Array
 from tiller.envs.collector import Collector, make_vector_env
 from tiller.envs.making import EnvSource, require_fit
 from tiller.envs.task_adapter import adapted
@@ -57,23 +58,31 @@ def score_episodes(
         require_fit(policy.specs, env)
         while (count := min(episodes - len(rows), _SIDE_BY_SIDE)) > 0:
             with contextlib.closing(make_vector_env(env, count)) as envs:
-                rows += _play_together(Collector(envs, policy, seed + len(rows), device), max_steps)
+                rows += _returns(Collector(envs, policy, seed + len(rows), device), max_steps)
     returns, *of_members = map(list, zip(*rows, strict=True))
     return Scores(returns, dict(zip(team_members(policy.specs), of_members, strict=True)))
 
 
-def _play_together(collector: Collector, max_steps: int) -> list[list[float]]:
-    """For each episode, its return and then those of any members."""
-    count, members = collector.envs.num_envs, len(team_members(collector.policy.specs))
-    returns, running = np.zeros((count, 1 + members)), np.ones(count, dtype=bool)
+def first_episodes(
+    collector: Collector, max_steps: int, *, explore: bool = False
+) -> Iterator[tuple[Experience, Array]]:
+    """Step until every environment has ended one episode. Each step comes with the flags of those still in it."""
+    running = np.ones(collector.num_envs, dtype=bool)
     for _ in range(max_steps):
-        step = collector.step(explore=False)
+        step = collector.step(explore=explore)
+        yield step, running
+        running = running & ~(step.terminated | step.truncated)
+        if not running.any():
+            return
+    warnings.warn(f"{running.sum()} episodes had not ended after {max_steps:,} steps, and were cut.", stacklevel=5)
+
+
+def _returns(collector: Collector, max_steps: int) -> list[list[float]]:
+    """For each episode, its return and then those of any members."""
+    members = len(team_members(collector.policy.specs))
+    returns = np.zeros((collector.num_envs, 1 + members))
+    for step, running in first_episodes(collector, max_steps):
         returns[running, 0] += step.reward[running]
         if members:
             returns[running, 1:] += step.next_observation["rewards"][running]
-        running &= ~(step.terminated | step.truncated)
-        if not running.any():
-            break
-    else:
-        warnings.warn(f"{running.sum()} episodes had not ended after {max_steps:,} steps, and were cut.", stacklevel=4)
     return returns.tolist()

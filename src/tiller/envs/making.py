@@ -12,10 +12,9 @@ from typing import Any, TypeAlias
 import gymnasium as gym
 
 from tiller.core.errors import TillerError
-from tiller.core.once import warn_once
+from tiller.core.messages import how_to_install, warn_once
 from tiller.core.specs import Box, Discrete, MultiDiscrete, Spec, Specs, describe_spec, spec_leaves
 from tiller.core.teams import team_members
-from tiller.core.wording import how_to_install
 from tiller.envs.ids import find_function, split_arguments
 from tiller.envs.team import TeamEnv, is_pettingzoo
 

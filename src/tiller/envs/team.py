@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium import spaces
 
 from tiller.core import Status, TillerError, warn_once
-from tiller.core.wording import listed
+from tiller.core.messages import listed
 
 
 def is_pettingzoo(env: Any) -> bool:

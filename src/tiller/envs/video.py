@@ -3,6 +3,7 @@
 import contextlib
 import importlib
 import importlib.util
+import itertools
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,9 +14,10 @@ import numpy as np
 import PIL.Image
 
 from tiller.core import Policy, TillerError, preserve_rng, seed_everything
-from tiller.core.wording import how_to_install
+from tiller.core.atomic import atomic_output
+from tiller.core.messages import how_to_install
 from tiller.envs.collector import Collector, make_vector_env
-from tiller.envs.episodes import acting
+from tiller.envs.episodes import acting, first_episodes
 from tiller.envs.making import EnvSource, env_name
 from tiller.envs.options import drawing
 from tiller.envs.task_adapter import adapted
@@ -36,19 +38,14 @@ def require_recordable(env: EnvSource, kind: str) -> None:
 
 def record_video(policy: Policy, env: EnvSource, path: str | os.PathLike[str], seed: int) -> None:
     """Film the episode with this seed, one frame for each of the policy's steps, up to `MOST_FRAMES`."""
-    path = Path(path)
-    kind, partial = path.suffix.lower()[1:], path.with_name(f".partial-{os.getpid()}{path.suffix}")
-    path.parent.mkdir(parents=True, exist_ok=True)
+    kind = Path(path).suffix.lower()[1:]
     with preserve_rng(), acting(policy) as device, contextlib.closing(make_vector_env(drawing(env), 1)) as envs:
         seed_everything(seed)
         filmed = _LastFrame(envs.envs[0], env_name(env))  # type: ignore[attr-defined]
         envs.envs[0] = filmed  # type: ignore[attr-defined]
         frames = _frames(Collector(envs, adapted(policy, env), seed, device), filmed, MOST_FRAMES[kind])
-        try:
+        with atomic_output(Path(path), overwrite=True) as partial:
             (_write_gif if kind == "gif" else _write_mp4)(partial, frames, filmed.metadata.get("render_fps") or 30)
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
 
 
 class _LastFrame(gym.Wrapper[Any, Any, Any, Any]):
@@ -66,11 +63,8 @@ class _LastFrame(gym.Wrapper[Any, Any, Any, Any]):
 
 def _frames(collector: Collector, filmed: _LastFrame, most: int) -> Iterator[np.ndarray]:
     yield _frame(filmed, filmed.name)
-    for _ in range(most - 1):
-        step = collector.step(explore=False)
+    for _ in itertools.islice(first_episodes(collector, most), most - 1):
         yield filmed.frame
-        if (step.terminated | step.truncated).all():
-            return
 
 
 def _frame(env: gym.Env[Any, Any], name: str) -> np.ndarray:

@@ -1,7 +1,7 @@
 """Scoring trained policies, and recording their episodes."""
 
-from tiller.evaluate.collecting import Collection, collect
-from tiller.evaluate.imagining import Prediction, imagine
-from tiller.evaluate.scoring import Evaluation, eval
+from tiller.evaluate._collect import Collection, collect
+from tiller.evaluate.open_loop import Prediction, imagine
+from tiller.evaluate.score import Evaluation, eval
 
 __all__ = ["Collection", "Evaluation", "Prediction", "collect", "eval", "imagine"]

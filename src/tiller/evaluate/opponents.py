@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from torch import nn
 
 from tiller.core import Decision, Policy, Step, TillerError, Tree, team_members
-from tiller.core.config import require_known
+from tiller.core.errors import require_known
 from tiller.core.teams import group_of
 from tiller.envs.episodes import policy_device
 from tiller.nn import RandomPolicy

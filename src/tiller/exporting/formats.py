@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from tiller.core import TillerError
-from tiller.core.wording import how_to_install
+from tiller.core.messages import how_to_install
 from tiller.exporting.graph import StepGraph
 
 Runner: TypeAlias = Callable[[Mapping[str, Tensor]], list[Any]]

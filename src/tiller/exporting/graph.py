@@ -7,8 +7,9 @@ import optree
 import torch
 from torch import Tensor, nn
 
-from tiller.core import NAMESPACE, Box, Discrete, Policy, Spec, Step, Tree, flat_size, spec_leaves, zeros
-from tiller.core.specs import spec_to_json
+from tiller.core import NAMESPACE, Box, Discrete, Policy, Step, flat_size, zeros
+from tiller.core.specs import observed_mask, spec_to_json
+from tiller.core.trees import flatten_dotted, named_leaves, unflatten_dotted
 from tiller.tasks.policy import TaskPolicy
 
 
@@ -32,9 +33,11 @@ class StepGraph(nn.Module):
 
         before = policy.initial_state(1)
         after = policy.act(Step(observation=zeros(observation, 1), reward=torch.zeros(1)), before).state
-        kept = named("state", after)
-        self.initial_state = {name: leaf for name, leaf in named("state", before).items() if leaf is not kept[name]}
-        self.example = {_join("observation", path): zeros(leaf, 1) for path, leaf in spec_leaves(observation).items()}
+        kept = named_leaves(after, "state")
+        self.initial_state = {
+            name: leaf for name, leaf in named_leaves(before, "state").items() if leaf is not kept[name]
+        }
+        self.example = flatten_dotted(zeros(observation, 1), "observation")
         """A batch of one for each input, by name."""
         if masked and not self._observes_mask:
             self.example["action_mask"] = torch.ones(1, flat_size(action), dtype=torch.bool)
@@ -45,16 +48,15 @@ class StepGraph(nn.Module):
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         given, batch = dict(zip(self.example, inputs, strict=True)), inputs[0].shape[0]
-        observation, mask = _nest(self.specs.observation, "observation", given), given.get("action_mask")
+        observation, mask = unflatten_dotted(self.specs.observation, given, "observation"), given.get("action_mask")
         if self._observes_mask:
-            mask = observation["action_mask"].bool()
-            mask = mask[:, -1] if mask.dim() == 3 else mask  # Stacked frames end with the newest.
+            mask = observed_mask(observation).bool()
         fresh = self.policy.initial_state(batch)
-        leaves = [given.get(name, leaf) for name, leaf in named("state", fresh).items()]
+        leaves = [given.get(name, leaf) for name, leaf in named_leaves(fresh, "state").items()]
         state = optree.tree_structure(fresh, namespace=NAMESPACE).unflatten(leaves)
         step = Step(observation=observation, reward=given.get("reward", torch.zeros(batch)), action_mask=mask)
         decision = self.policy.act(step, state)
-        action, reached = decision.action, named("state", decision.state)
+        action, reached = decision.action, named_leaves(decision.state, "state")
         if self.labels:
             action = action - cast(Discrete, self.specs.action).start
         if self.numeric_labels is not None:
@@ -71,19 +73,6 @@ class StepGraph(nn.Module):
             "action": spec_to_json(self.specs.action),
             "initial_state": {name: tensor[0].tolist() for name, tensor in self.initial_state.items()},
         } | ({"task": self.policy.task.to_dict()} if isinstance(self.policy, TaskPolicy) else {})
-
-
-def named(root: str, tree: Tree) -> dict[str, Tensor]:
-    paths, leaves, _ = optree.tree_flatten_with_path(tree, namespace=NAMESPACE)
-    return {".".join(map(str, [root, *path])): leaf for path, leaf in zip(paths, leaves, strict=True)}
-
-
-def _join(root: str, path: str) -> str:
-    return f"{root}.{path}" if path else root
-
-
-def _nest(spec: Spec, name: str, given: Mapping[str, Tensor]) -> Tree:
-    return {key: _nest(spec[key], f"{name}.{key}", given) for key in spec} if isinstance(spec, Mapping) else given[name]
 
 
 def _describe(batch: Tensor) -> dict[str, Any]:

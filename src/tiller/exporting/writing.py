@@ -1,18 +1,19 @@
 """`export`: write a run's policy as a file, once that file is shown to act as the policy does."""
 
+import contextlib
 import os
 import re
-import tempfile
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from tiller.core import AgentConfig, Box, EncoderFactory, Policy, TillerError, preserve_rng, team_members
+from tiller.core.atomic import atomic_output
 from tiller.exporting.checking import require_same
 from tiller.exporting.formats import WRITERS
 from tiller.exporting.graph import StepGraph
-from tiller.training.run import RunSource, load_policy, open_checkpoint
+from tiller.runs.run import RunSource, load_policy, open_checkpoint
 
 
 def export(
@@ -40,14 +41,12 @@ def export(
         if action_mask and isinstance(policy.specs.action, Box):
             raise TillerError("Only discrete actions have a mask. Leave out --action-mask.")
     masked = open_checkpoint(run).manifest["masked"] if action_mask is None else action_mask
-    to.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".export-", dir=to.parent) as folder, preserve_rng(), torch.no_grad():
+    with contextlib.ExitStack() as outputs, preserve_rng(), torch.no_grad():  # A team's files appear all or none.
         torch.manual_seed(0)
-        drafts = {path: Path(folder, path.stem + path.suffix.lower()) for path in policies}
         for path, policy in policies.items():
             graph = StepGraph(policy, masked=masked and not isinstance(policy.specs.action, Box))
-            require_same(graph, write(graph, drafts[path]))
-        return [draft.replace(path) for path, draft in drafts.items()]
+            require_same(graph, write(graph, outputs.enter_context(atomic_output(path))))
+    return list(policies)
 
 
 def _by_path(policy: Any, member: str | None, to: Path) -> dict[Path, Policy]:

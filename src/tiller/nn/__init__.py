@@ -1,26 +1,26 @@
 """Networks, distributions, scalers, noise and the fast compute path."""
 
 from tiller.nn.critics import QFunction, ValueFunction, at_action
-from tiller.nn.decision_transformer import DecisionTransformer
 from tiller.nn.distributions import TanhDelta, TanhNormal, TwoHot
-from tiller.nn.encoders import Encoder
-from tiller.nn.images import ImageDecoder, ImageEncoder
-from tiller.nn.init import init_truncated_normal_
-from tiller.nn.kernels import Precision, choose_kernel
-from tiller.nn.latent_policy import LatentPolicy
-from tiller.nn.layers import GEGLU
-from tiller.nn.linear import Linear, use_kernel
-from tiller.nn.mlp import MLP
+from tiller.nn.layers.activations import GEGLU
+from tiller.nn.layers.cnn import ImageDecoder, ImageEncoder
+from tiller.nn.layers.encoders import Encoder
+from tiller.nn.layers.init import init_truncated_normal_
+from tiller.nn.layers.kernels import Precision, choose_kernel
+from tiller.nn.layers.linear import Linear, use_kernel
+from tiller.nn.layers.mlp import MLP
+from tiller.nn.layers.transformer import CausalTransformer
+from tiller.nn.multi_agent.policy import TeamPolicy
 from tiller.nn.noise import GaussianNoise, OrnsteinUhlenbeckNoise
 from tiller.nn.percentiles import PercentileRange
-from tiller.nn.policies import DeterministicPolicy, GreedyPolicy, MLPPolicy, legal_categorical
-from tiller.nn.random_policy import RandomPolicy
-from tiller.nn.rssm import RSSM
+from tiller.nn.policies.decision_transformer import DecisionTransformer
+from tiller.nn.policies.mlp import DeterministicPolicy, GreedyPolicy, MLPPolicy, legal_categorical
+from tiller.nn.policies.random import RandomPolicy
 from tiller.nn.scalers import ActionScaler, ObservationScaler, RewardScaler, RewardScaling, RunningScaler, scaled_spec
-from tiller.nn.team_policy import TeamPolicy
 from tiller.nn.temperature import Temperature
-from tiller.nn.transformer import CausalTransformer
-from tiller.nn.world_model import TwoHotHead, WorldModel, WorldModelShape
+from tiller.nn.world_model.model import TwoHotHead, WorldModel, WorldModelShape
+from tiller.nn.world_model.policy import LatentPolicy
+from tiller.nn.world_model.rssm import RSSM
 
 __all__ = [
     "GEGLU",

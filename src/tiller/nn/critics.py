@@ -8,9 +8,9 @@ from torch import Tensor, nn
 from tiller.core.protocols import Setup
 from tiller.core.specs import Discrete, flat_size
 from tiller.core.trees import Tree
-from tiller.nn.encoders import Encoder
-from tiller.nn.linear import Subset
-from tiller.nn.mlp import MLP
+from tiller.nn.layers.encoders import Encoder
+from tiller.nn.layers.linear import Subset
+from tiller.nn.layers.mlp import MLP
 
 
 class ValueFunction(nn.Module):

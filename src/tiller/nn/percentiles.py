@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor, nn
 
-from tiller.core.ranks import mean_over_ranks
+from tiller.core.distributed.collectives import mean_over_ranks
 
 
 class PercentileRange(nn.Module):

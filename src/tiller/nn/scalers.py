@@ -9,12 +9,11 @@ import numpy.typing as npt
 import torch
 from torch import Tensor, nn
 
-from tiller.core.config import require_known
-from tiller.core.errors import TillerError
-from tiller.core.ranks import moments_over_ranks
-from tiller.core.specs import Box, Discrete, Leaf, MultiDiscrete, PolicyBounds, Spec, flat_size, lookup, spec_leaves
+from tiller.core.distributed.collectives import moments_over_ranks
+from tiller.core.errors import TillerError, require_known
+from tiller.core.specs import Box, Discrete, Leaf, MultiDiscrete, PolicyBounds, Spec, flat_size, spec_leaves
 from tiller.core.statistics import Moments, Statistics
-from tiller.core.trees import Tree
+from tiller.core.trees import Tree, lookup
 
 RewardScaling: TypeAlias = Literal["return-range", "standard", "unit-free", "none"]
 

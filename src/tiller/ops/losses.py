@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from tiller.core.distributed.collectives import mean_over_ranks
 from tiller.core.errors import TillerError
-from tiller.core.ranks import mean_over_ranks
 from tiller.ops._checks import check_fraction, check_positive, check_same_shape
 
 

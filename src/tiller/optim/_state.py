@@ -12,8 +12,8 @@ from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
 from tiller.core.errors import TillerError
-from tiller.core.trees import to_numpy, to_torch
-from tiller.core.wording import listed
+from tiller.core.messages import listed
+from tiller.core.tensors import to_numpy, to_torch
 from tiller.optim.optimizers import install_state, optimized
 from tiller.optim.schedules import set_rate
 

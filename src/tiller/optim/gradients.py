@@ -11,8 +11,8 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from tiller.core.distributed.collectives import exchanging
 from tiller.core.errors import TillerError
-from tiller.core.ranks import exchanging
 from tiller.core.trees import NAMESPACE, Tree
 
 

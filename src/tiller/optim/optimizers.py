@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
-from tiller.core.compiling import uncompiled
+from tiller.core.distributed.collectives import world_size
 from tiller.core.errors import TillerError
-from tiller.core.ranks import world_size
+from tiller.core.runtime.compiling import uncompiled
 from tiller.optim._foreach import foreach
 from tiller.optim.gradients import average_gradients
 

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
-from tiller.core.compiling import uncompiled
 from tiller.core.errors import TillerError
+from tiller.core.runtime.compiling import uncompiled
 
 
 def warmup(step: int, warmup_steps: int) -> float:

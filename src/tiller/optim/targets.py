@@ -7,8 +7,8 @@ from typing import Any, TypeAlias, TypeVar
 import torch
 from torch import Tensor, nn
 
-from tiller.core.compiling import uncompiled
 from tiller.core.errors import TillerError
+from tiller.core.runtime.compiling import uncompiled
 from tiller.optim._foreach import foreach
 
 Weights: TypeAlias = nn.Module | Tensor | Iterable[nn.Module | Tensor]

@@ -30,7 +30,7 @@ class Appraisal:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Trial:
+class RunSummary:
     """One run, as the report sees it."""
 
     name: str
@@ -52,8 +52,8 @@ class Curve(NamedTuple):
     high: Floats
 
 
-def group_by_settings(trials: Sequence[Trial]) -> list[list[Trial]]:
-    groups: dict[str, list[Trial]] = {}
+def group_by_settings(trials: Sequence[RunSummary]) -> list[list[RunSummary]]:
+    groups: dict[str, list[RunSummary]] = {}
     for trial in trials:
         groups.setdefault(json.dumps(trial.settings, sort_keys=True), []).append(trial)
     return list(groups.values())
@@ -73,7 +73,7 @@ def summarise(values: Floats) -> tuple[Floats, Floats, Floats]:
     return interquartile_mean(values), low, high
 
 
-def group_curve(group: Sequence[Trial], metric: str) -> Curve | None:
+def group_curve(group: Sequence[RunSummary], metric: str) -> Curve | None:
     """A metric over the steps that every seed with it has reached. None if there are no such steps."""
     series = [each for each in (trial.series(metric) for trial in group) if each.size]
     if not series:

@@ -6,7 +6,7 @@ from html import escape
 import numpy as np
 
 from tiller.reporting.charts import chart, number
-from tiller.reporting.groups import Appraisal, Trial, group_by_settings, group_curve, summarise
+from tiller.reporting.groups import Appraisal, RunSummary, group_by_settings, group_curve, summarise
 
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#7f3c8d", "#444444")
 _RETURNS = {"mean_return": "Evaluation return", "collected_return": "Return while collecting"}
@@ -24,7 +24,7 @@ polyline { fill: none; stroke-width: 2 } .grid { stroke: #e8e8e8 } .mark { strok
 """
 
 
-def render_page(trials: Sequence[Trial]) -> str:
+def render_page(trials: Sequence[RunSummary]) -> str:
     """One page about `trials`, where those with equal settings are seeds of one group."""
     groups = group_by_settings(trials)
     colours = [COLOURS[i % len(COLOURS)] for i in range(len(groups))]
@@ -70,11 +70,11 @@ def document(title: str, body: Sequence[str]) -> str:
     )
 
 
-def _label(group: Sequence[Trial]) -> str:
+def _label(group: Sequence[RunSummary]) -> str:
     return group[0].name if len(group) == 1 else f"{group[0].name} and {len(group) - 1} more"
 
 
-def _outcome(group: Sequence[Trial]) -> list[str]:
+def _outcome(group: Sequence[RunSummary]) -> list[str]:
     finals = [scores[-1] for _, scores in (trial.series("mean_return") for trial in group) if len(scores)]
     middle, low, high = [number(each[0]) for each in summarise(np.array([finals]))] if finals else [""] * 3
     logged = "" if group[0].logged_return is None else number(group[0].logged_return)
@@ -82,13 +82,13 @@ def _outcome(group: Sequence[Trial]) -> list[str]:
     return [escape(str(group[0].settings["agent"])), str(len(group)), middle, interval, logged]
 
 
-def _run(trial: Trial) -> list[str]:
+def _run(trial: RunSummary) -> list[str]:
     last, scores = trial.metrics[-1] if trial.metrics else {}, trial.series("mean_return")[1]
     figures = [last.get("step", 0), last.get("seconds", 0), *([scores[-1], scores.max()] if len(scores) else [])]
     return [escape(trial.name), escape(str(trial.seed)), *map(number, figures)]
 
 
-def _estimates(trials: Sequence[Trial]) -> str:
+def _estimates(trials: Sequence[RunSummary]) -> str:
     """One ranking for each footing, since values on different ones do not compare."""
     footings: dict[tuple[str, float, int], list[tuple[str, Appraisal]]] = {}
     for trial in trials:
@@ -113,7 +113,7 @@ def _estimates(trials: Sequence[Trial]) -> str:
     return "".join(parts)
 
 
-def _settings(groups: Sequence[Sequence[Trial]], labels: Sequence[str]) -> str:
+def _settings(groups: Sequence[Sequence[RunSummary]], labels: Sequence[str]) -> str:
     each = [group[0].settings for group in groups]
     rows = {name: [str(one.get(name, "")) for one in each] for one in each for name in one}
     differing = [map(escape, [name, *values]) for name, values in rows.items() if len(set(values)) > 1]

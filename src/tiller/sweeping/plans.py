@@ -16,10 +16,10 @@ import pydantic
 from tiller.core import Count, TillerError, settings
 from tiller.core.config import overlay
 from tiller.core.toml import read_toml
+from tiller.runs.options import TrainOptions, require_consistent, swap_none
+from tiller.runs.registry import named_config
 from tiller.tasks import as_task
-from tiller.training.defaults import default_settings
-from tiller.training.naming import named_config
-from tiller.training.options import Options, require_sense, swap_none
+from tiller.training.config import agent_defaults
 
 MOST_TRIALS = 10_000
 _RANGE = {"low", "high", "log"}
@@ -158,7 +158,10 @@ def _check(trial: Trial) -> None:
     given, kind = dict(trial.config), named_config(trial.agent)
     if not isinstance(chosen := given.pop("agent", {}), dict):
         raise TillerError("Name the agents in `agents`, at the top of the file. `agent` is a table of settings.")
-    options = Options(**overlay(Options, {}, given))
-    require_sense(options, kind, has_data=options.data is not None, has_env=options.env is not None)
-    _, defaults = default_settings(kind, options.preset, None, options.init, has_task=bool(as_task(options.task)))
+    options = TrainOptions(**overlay(TrainOptions, {}, given))
+    require_consistent(options, kind, has_data=options.data is not None, has_env=options.env is not None)
+    # The environment is not made here, and the logs may be on another machine.
+    defaults = agent_defaults(
+        kind, vars(options) | {"env": None, "data": None, "task": as_task(options.task)}
+    ).inherited
     kind(**overlay(kind, defaults, swap_none(chosen)))

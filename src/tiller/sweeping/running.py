@@ -10,15 +10,15 @@ from pathlib import Path
 from typing import Any, cast
 
 from tiller.core import TillerError
+from tiller.core.runtime.signals import sigterm_as_exit
 from tiller.data import Columns, load_dataset
+from tiller.runs import Run, report
+from tiller.runs.checkpoints import newest_whole
+from tiller.runs.run import locked
 from tiller.sweeping.plans import Plan, Trial, read_plan
 from tiller.sweeping.shipping import run_on_ray
 from tiller.sweeping.trials import Outcome, run_locally
-from tiller.training import Run, report
-from tiller.training.checkpoints import newest_whole
-from tiller.training.progress import Progress
-from tiller.training.run import locked
-from tiller.training.stopping import sigterm_as_exit
+from tiller.training.hooks.progress import Progress
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -101,7 +101,7 @@ def _finished(folder: Path) -> bool:
 
 
 def _rank(trials: Sequence[Trial], plan: Plan, folder: Path) -> list[Standing]:
-    groups, standings = defaultdict(list), []
+    groups, best_score = defaultdict(list), []
     for trial in trials:
         groups[trial.group].append(trial)
     for group in groups.values():
@@ -109,8 +109,8 @@ def _rank(trials: Sequence[Trial], plan: Plan, folder: Path) -> list[Standing]:
         logged = [[row[plan.metric] for row in Run(run).metrics if plan.metric in row] for run in runs]
         scores = [values[-1] for values in logged if values]
         score = statistics.mean(scores) if scores else None
-        standings.append(
+        best_score.append(
             Standing(agent=group[0].agent, choices=group[0].choices, runs=runs, scores=scores, score=score)
         )
     sign, seeds = -1 if plan.goal == "max" else 1, len(set(plan.seeds))
-    return sorted(standings, key=lambda each: (each.score is None, len(each.scores) < seeds, sign * (each.score or 0)))
+    return sorted(best_score, key=lambda each: (each.score is None, len(each.scores) < seeds, sign * (each.score or 0)))

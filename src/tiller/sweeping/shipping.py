@@ -14,13 +14,14 @@ from pathlib import Path
 from typing import Any
 
 from tiller.core import NonFiniteError, TillerError
+from tiller.core.atomic import write_atomic
 from tiller.data import Columns, convert
+from tiller.runs import Run, report
+from tiller.runs.options import config_toml
+from tiller.runs.serialization import write_json
 from tiller.sweeping.plans import Plan, Trial
 from tiller.sweeping.trials import Outcome, run_trial
-from tiller.training import Run, report
-from tiller.training.cluster import connected
-from tiller.training.files import write_json, write_whole
-from tiller.training.options import config_toml
+from tiller.training.distributed.ray_cluster import connected
 
 _log = logging.getLogger("tiller")
 
@@ -97,7 +98,7 @@ def _receive(content: bytes, trial: Trial, out: Path) -> None:
             if name in trial.config
         }
         write_json(folder / "config.json", record)
-        write_whole(folder / "config.toml", config_toml(record).encode())
+        write_atomic(folder / "config.toml", config_toml(record).encode())
         report(folder)
         if (out / trial.name).exists():  # Left unfinished by a local try.
             (out / trial.name).rename(Path(scratch, "unfinished"))

@@ -17,9 +17,9 @@ from typing import Any
 import tomli_w
 
 from tiller.core import NonFiniteError, TillerError
+from tiller.runs.registry import named_config
 from tiller.sweeping.plans import Trial
 from tiller.training import resume, train
-from tiller.training.naming import named_config
 
 _HOPELESS = 2
 Outcome = tuple[Trial, str | None]

@@ -13,8 +13,7 @@ from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 
-from tiller.core.config import require_known
-from tiller.core.errors import TillerError
+from tiller.core.errors import TillerError, require_known
 
 MOST_CHARACTERS, MOST_DEPTH = 4000, 100
 

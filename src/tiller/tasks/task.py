@@ -11,8 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, Self, TypeAlias
 
-from tiller.core.config import require_known
-from tiller.core.errors import TillerError
+from tiller.core.errors import TillerError, require_known
 from tiller.core.toml import read_toml
 from tiller.tasks.expressions import Expression, fold
 

@@ -8,7 +8,7 @@ import numpy as np
 from tiller.core import AgentConfig, Policy
 from tiller.envs import Actor
 from tiller.testing.problems import Investment, Problem, Signpost
-from tiller.testing.trials import Options, Trial, players, trials
+from tiller.testing.trials import Experiment, Options, players, trials
 
 _BUDGET_HINT = "If the algorithm is right, give it a larger budget, a higher learning rate or faster targets."
 
@@ -44,7 +44,7 @@ def check_time_limits(config: AgentConfig, **options: Unpack[Options]) -> None:
             )
 
 
-def _trained(config: AgentConfig, problem: type[Problem], options: Options) -> Iterator[tuple[Trial, Policy]]:
+def _trained(config: AgentConfig, problem: type[Problem], options: Options) -> Iterator[tuple[Experiment, Policy]]:
     return ((trial, policy) for trial in trials(config, **options) for policy in players(trial.train(problem).policy))
 
 

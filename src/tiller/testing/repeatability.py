@@ -24,10 +24,10 @@ from tiller.core import (
     preserve_rng,
     seed_everything,
 )
-from tiller.core.mode import Mode
+from tiller.core.runtime.mode import Mode
 from tiller.envs import Actor
 from tiller.testing.problems import Investment, Problem
-from tiller.testing.trials import Options, Trial, players, trials
+from tiller.testing.trials import Experiment, Options, players, trials
 
 # A prime, so that the save falls inside the period of anything that runs every few updates.
 _UPDATES_EACH_SIDE = 7
@@ -100,7 +100,7 @@ def _watch(config_type: type[AgentConfig]) -> Iterator[list[_Build]]:
         yield builds
 
 
-def _check_restored_agent(trial: Trial, watched: _Build) -> None:
+def _check_restored_agent(trial: Experiment, watched: _Build) -> None:
     def learn(agent: Agent, seed: int) -> None:
         seed_everything(seed)
         for mode, batch in itertools.islice(itertools.cycle(watched.batches), _UPDATES_EACH_SIDE):

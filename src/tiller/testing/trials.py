@@ -7,9 +7,10 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple, Self, TypedDict, cast, get_args
 
 from tiller.core import AgentConfig, EncoderFactory, Policy, TillerError, team_members
+from tiller.runs import load_policy
 from tiller.testing.problems import Actions, Problem, random_log
 from tiller.testing.teams import Pair
-from tiller.training import load_policy, train
+from tiller.training import train
 
 _BRIEF_UPDATES = 12
 
@@ -31,7 +32,7 @@ class Trained(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class Trial:
+class Experiment:
     """An agent, a kind of action and a budget."""
 
     config: AgentConfig
@@ -92,7 +93,7 @@ def trials(
     seed: int = 0,
     encoder: EncoderFactory | None = None,
     team: bool = False,
-) -> list[Trial]:
+) -> list[Experiment]:
     """One trial for each kind of action."""
     if updates is None and env_steps is None:
         raise TillerError("Give a budget: updates to train from a log, env_steps to train online, or both.")
@@ -100,7 +101,7 @@ def trials(
         raise TillerError(f"actions must be a tuple of 'continuous', 'discrete' or both, got {actions!r}.")
     if team and updates is not None:
         raise TillerError("A team has no logs to learn from. Give env_steps, without updates.")
-    return [Trial(config, kind, updates, env_steps, seed, encoder, team) for kind in actions]
+    return [Experiment(config, kind, updates, env_steps, seed, encoder, team) for kind in actions]
 
 
 def players(policy: Policy) -> list[Policy]:

@@ -1,10 +1,7 @@
-"""The one loop, its phases, and run folders."""
+"""The training loop, its phases and hooks, and the two ways into it."""
 
-from tiller.training.recorder import Event
-from tiller.training.reports import report
-from tiller.training.resuming import resume
-from tiller.training.run import Run, load_policy
-from tiller.training.snapshots import run_snapshot
-from tiller.training.start import train
+from tiller.training._resume import resume
+from tiller.training._train import train
+from tiller.training.hooks.callbacks import Event
 
-__all__ = ["Event", "Run", "load_policy", "report", "resume", "run_snapshot", "train"]
+__all__ = ["Event", "resume", "train"]

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 from torch import Tensor
 
 from tiller.core import Batch, Update, execution_mode
-from tiller.core.mode import Mode
+from tiller.core.runtime.mode import Mode
 
 
 class Phase(Protocol):

@@ -8,14 +8,16 @@ from typing import Any, cast
 import numpy as np
 import torch
 
-from tiller.core import Batch, Policy, Replay, Rollouts, Update, ranks
-from tiller.core.mode import Mode
-from tiller.core.trees import map_tree, send
+from tiller.core import Batch, Policy, Replay, Rollouts, Update
+from tiller.core.distributed import collectives
+from tiller.core.runtime.mode import Mode
+from tiller.core.tensors import send
+from tiller.core.trees import map_tree
 from tiller.data import ReplaySampler
-from tiller.data.samplers import Sampler
+from tiller.data.sampling.offline import Sampler
 from tiller.envs import Collector
-from tiller.envs.collector import Stretch
-from tiller.training.remote import RemoteCollectors
+from tiller.envs.collector import CollectedSteps
+from tiller.training.distributed.ray_collectors import RemoteCollectors
 
 
 class Offline:
@@ -60,19 +62,19 @@ class _Online:
 
     def report(self) -> dict[str, float]:
         returns, self.collector.finished_returns = self.collector.finished_returns, []
-        returns = [each for of_rank in ranks.from_every_rank(returns) for each in of_rank]
+        returns = [each for of_rank in collectives.all_gather_object(returns) for each in of_rank]
         return {"collected_return": float(np.mean(returns))} if returns else {}
 
     @property
     def _own_steps_left(self) -> int:
-        return (self.budget - self.done) // ranks.world_size()
+        return (self.budget - self.done) // collectives.world_size()
 
-    def _collect(self, most: int, stand_in: Policy | None = None) -> Stretch:
+    def _collect(self, most: int, stand_in: Policy | None = None) -> CollectedSteps:
         _set_training(self.collector.policy, False)
-        left, lanes = self._own_steps_left, self.collector.lanes
-        stretch = self.collector.collect(min(most, -(-left // lanes)), left, stand_in)
-        self.done += min(most * lanes, left) * ranks.world_size()
-        return stretch
+        left, num_envs = self._own_steps_left, self.collector.num_envs
+        collected = self.collector.collect(min(most, -(-left // num_envs)), left, stand_in)
+        self.done += min(most * num_envs, left) * collectives.world_size()
+        return collected
 
 
 class OffPolicy(_Online):
@@ -96,16 +98,16 @@ class OffPolicy(_Online):
     def advance(self) -> Iterator[Batch]:
         replay = self.replay
         stand_in = self.first_policy if self.done < replay.warmup_steps else None
-        stretch = self._collect(self.collector.stride, stand_in)
-        if stretch.cut is not None:
-            self.sampler.truncate(stretch.cut)
-        for experience in stretch.steps:
+        collected = self._collect(self.collector.stride, stand_in)
+        if collected.cut is not None:
+            self.sampler.truncate(collected.cut)
+        for experience in collected.steps:
             self.sampler.add(experience)
 
         earning = max(self.done - replay.warmup_steps, 0)
         earning -= earning % replay.update_every if self.done < self.budget else 0
         earned = math.floor(earning * replay.updates_per_step + 1e-9)
-        if (due := earned - self.updates) and not ranks.highest_of_ranks(not self.sampler.ready):
+        if (due := earned - self.updates) and not collectives.all_reduce_max(not self.sampler.ready):
             self.updates = earned
             _set_training(self.collector.policy, True)
             self.sampler.importance = replay.importance + (1 - replay.importance) * self.done / self.budget

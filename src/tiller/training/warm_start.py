@@ -2,7 +2,7 @@
 
 from tiller.core import Agent, AgentConfig, TillerError
 from tiller.optim.discovery import restart_schedules
-from tiller.training.run import RunSource, open_checkpoint
+from tiller.runs.run import RunSource, open_checkpoint
 
 
 class WarmStart:

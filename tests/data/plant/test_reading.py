@@ -74,7 +74,7 @@ def test_keep_cuts_rows_out_and_baseline_chooses_those_to_beat(read):
 @given(seed=st.integers(0, 10**6), period=st.sampled_from([None, 12, 25, 60]), long=st.booleans())
 def test_no_value_comes_from_the_future(seed, period, long):
     """Each record's value is its own time, on an uneven clock with holes, so a row shows when its values were made."""
-    from tiller.data.loading import open_log, read_with_task
+    from tiller.data.io.load import open_log, read_with_task
 
     random = np.random.default_rng(seed)
     times = np.cumsum(random.choice([10, 4, 13, 21, 200], 400, p=[0.7, 0.1, 0.1, 0.09, 0.01])).astype(float)

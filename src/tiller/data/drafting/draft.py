@@ -4,10 +4,10 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
+from tiller.core.atomic import atomic_output, require_new_path
 from tiller.core.errors import TillerError
 from tiller.data.columns import Columns
-from tiller.data.loading import DataSource, open_log
-from tiller.data.output import appearing, require_free
+from tiller.data.io.load import DataSource, open_log
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,15 +29,15 @@ def init(data: DataSource, *, to: str | os.PathLike[str] = "task.toml", columns:
     from tiller.data.drafting.survey import survey
     from tiller.data.drafting.task_file import GUESS, TaskFile
 
-    require_free(path := Path(to).expanduser())
-    log, reading = open_log(data, columns)
-    found = survey(log, reading)
+    require_new_path(path := Path(to).expanduser())
+    log, context = open_log(data, columns)
+    found = survey(log, context)
     entries = guess_roles(found)
     if not {"measurements", "actions"} <= {entry.role for entry in entries}:
-        raise TillerError(f"{reading.source} needs two columns that change: one to measure, and one to set.")
-    options = {key: value for key in ("timezone", "dates") if (value := getattr(reading.columns, key))}
-    text = TaskFile(found, entries).text(reading.source, options)
-    with appearing(path) as file:
+        raise TillerError(f"{context.source} needs two columns that change: one to measure, and one to set.")
+    options = {key: value for key in ("timezone", "dates") if (value := getattr(context.columns, key))}
+    text = TaskFile(found, entries).text(context.source, options)
+    with atomic_output(path) as file:
         file.write_text(text, encoding="utf-8")
     guesses = [line.removeprefix(f"# {GUESS}: ") for line in text.splitlines() if line.startswith(f"# {GUESS}: ")]
-    return Draft(path=str(path), guesses=guesses, warnings=list(dict.fromkeys(reading.notes)))
+    return Draft(path=str(path), guesses=guesses, warnings=list(dict.fromkeys(context.notes)))

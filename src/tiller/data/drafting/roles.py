@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tiller.core.trees import Array
 from tiller.data.drafting.survey import Survey
-from tiller.data.room import Array
-from tiller.data.tables.parts import bare_name, is_usual
+from tiller.data.io.table.column_roles import bare_name, is_usual
 from tiller.tasks.observations import split_element
 
 _PARTS = {

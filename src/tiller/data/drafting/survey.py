@@ -11,18 +11,18 @@ import numpy as np
 import pyarrow as pa
 
 from tiller.core.errors import TillerError
-from tiller.data.loading import as_table
+from tiller.core.trees import Array
+from tiller.data.io.episodes import ReadContext
+from tiller.data.io.load import as_table
+from tiller.data.io.table.chunk import Chunk
+from tiller.data.io.table.column_roles import bare_name, is_done, is_usual
+from tiller.data.io.table.parse_values import Cells, DecimalMarks
+from tiller.data.io.table.timestamps import Clock
 from tiller.data.plant.logged_episodes import MARKERS
 from tiller.data.plant.records import Layout, Records, Series
 from tiller.data.plant.resampling import resample
 from tiller.data.plant.timeline import Timeline, read_timeline
 from tiller.data.plant.values import as_numbers
-from tiller.data.room import Array
-from tiller.data.steps import Reading
-from tiller.data.tables.cells import Cells, DecimalMarks
-from tiller.data.tables.chunks import Chunk
-from tiller.data.tables.clock import Clock
-from tiller.data.tables.parts import bare_name, is_done, is_usual
 from tiller.tasks.task import MOST_TAGS
 
 _SAMPLE, _MOST_WORDS = 2000, 12
@@ -44,29 +44,29 @@ class Survey:
     units: Mapping[str, str]
 
 
-def survey(log: Any, reading: Reading) -> Survey:
+def survey(log: Any, context: ReadContext) -> Survey:
     """The log is read twice: a sample to tell the kinds of column, then all of it."""
-    reading = dataclasses.replace(reading, tags=())
-    with as_table(log, dataclasses.replace(reading, notes=[])) as chunks:
-        time, long, samples = _sample(chunks, reading)
+    context = dataclasses.replace(context, tags=())
+    with as_table(log, dataclasses.replace(context, notes=[])) as chunks:
+        time, long, samples = _sample(chunks, context)
     kinds = {name: _kind(cells) for name, cells in samples.items() if name not in time and not _is_marker(name)}
     columns = {f"{name}[{at}]" if size > 1 else name: size for name, size in kinds.items() for at in range(size or 1)}
     if len(columns) > MOST_TAGS:
-        raise TillerError(f"{reading.source} has over {MOST_TAGS:,} columns, the limit for a task. Export fewer.")
+        raise TillerError(f"{context.source} has over {MOST_TAGS:,} columns, the limit for a task. Export fewer.")
     worded = {name: () for name, size in columns.items() if not size and _has_few_words(samples[name])}
     read = {name: name for name, size in columns.items() if size or name in worded}
     layout = Layout(
-        columns=read, time=time, dates=reading.columns.dates, long=long, words=worded, optional=frozenset(read)
+        columns=read, time=time, dates=context.columns.dates, long=long, words=worded, optional=frozenset(read)
     )
-    records = Records(layout, reading)
-    with as_table(log, reading) as chunks:
+    records = Records(layout, context)
+    with as_table(log, context) as chunks:
         for chunk in chunks:
             records.add(chunk)
     series = records.finish()
     codes = {name: np.unique(series.pop(name).values) for name in worded}
     if len(series) < 2:
-        raise TillerError(f"{reading.source} has fewer than two columns of numbers: one to measure and one to set.")
-    period, numbers = _on_grid(series, records, time, reading)
+        raise TillerError(f"{context.source} has fewer than two columns of numbers: one to measure and one to set.")
+    period, numbers = _on_grid(series, records, time, context)
     return Survey(
         time=time,
         long=long,
@@ -79,18 +79,18 @@ def survey(log: Any, reading: Reading) -> Survey:
 
 
 def _on_grid(
-    series: dict[str, Series], records: Records, time: tuple[str, ...], reading: Reading
+    series: dict[str, Series], records: Records, time: tuple[str, ...], context: ReadContext
 ) -> tuple[float | None, dict[str, Array]]:
     if time:
-        timeline = read_timeline(records, reading, reading.columns.timezone, None)
+        timeline = read_timeline(records, context, context.columns.timezone, None)
     else:
         timeline = Timeline(seconds=np.arange(records.rows, dtype=float), files=np.zeros(records.rows, int))
-    grid = resample(series, timeline, reading, period=None, valid={}, paced_by=list(series), settings=list(series))
+    grid = resample(series, timeline, context, period=None, valid={}, paced_by=list(series), settings=list(series))
     return grid.period if time else None, grid.values
 
 
 def _sample(
-    chunks: Iterable[Chunk], reading: Reading
+    chunks: Iterable[Chunk], context: ReadContext
 ) -> tuple[tuple[str, ...], dict[str, str] | None, dict[str, Cells]]:
     """The time columns, any `long` table, and the first cells of each column or tag."""
     samples, tagged = dict[str, Cells](), defaultdict[str, list[Any]](list)
@@ -100,7 +100,7 @@ def _sample(
         whole = {".".join(path): array for path, array in chunk.columns}
         head = {name: Cells(array[:_SAMPLE], name, chunk.file, _row, marks) for name, array in whole.items()}
         if time is None:
-            time = _time_columns(head, reading)
+            time = _time_columns(head, context)
             long = _long_columns({name: cells for name, cells in head.items() if name not in time}) if time else None
         if long is None:
             samples = samples | head | samples
@@ -113,13 +113,13 @@ def _sample(
                     tagged[tag].append(values.array.take(np.flatnonzero(which == number)[:_SAMPLE]))
                     samples[tag] = dataclasses.replace(values, array=pa.concat_arrays(tagged[tag]))
     if time is None:
-        raise TillerError(f"{reading.source} has no rows of data.")
+        raise TillerError(f"{context.source} has no rows of data.")
     return time, long, samples
 
 
-def _time_columns(head: Mapping[str, Cells], reading: Reading) -> tuple[str, ...]:
-    if reading.columns.time is not None:
-        return tuple(filter(None, [reading.columns.time]))
+def _time_columns(head: Mapping[str, Cells], context: ReadContext) -> tuple[str, ...]:
+    if context.columns.time is not None:
+        return tuple(filter(None, [context.columns.time]))
     if any(map(_is_marker, head)):
         return ()
     dates, clocks, counts = [], [], []

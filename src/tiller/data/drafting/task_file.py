@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import tomli_w
 
+from tiller.core.trees import Array
 from tiller.data.drafting.roles import Entry
 from tiller.data.drafting.survey import Survey
+from tiller.data.io.table.column_roles import is_usual
 from tiller.data.plant.quality import plausible_range
-from tiller.data.room import Array
-from tiller.data.tables.parts import is_usual
 
 GUESS = "GUESS"
 _MAX_MOVE, _COST_OF_FULL_TRAVEL = 0.05, 2

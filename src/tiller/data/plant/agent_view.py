@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from tiller.core.statistics import Moments
+from tiller.core.trees import Array
 from tiller.data.dataset import Dataset
-from tiller.data.room import Array
 from tiller.tasks.features import Features, agent_specs
 
 _PENALTY, _MOST_VALUES = 10, 8_000_000

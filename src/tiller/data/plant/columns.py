@@ -4,9 +4,8 @@ import itertools
 import re
 from collections.abc import Iterable
 
-from tiller.core.config import require_known
-from tiller.core.errors import TillerError
-from tiller.data.tables.parts import bare_name
+from tiller.core.errors import TillerError, require_known
+from tiller.data.io.table.column_roles import bare_name
 from tiller.tasks.expressions import fold
 from tiller.tasks.observations import split_element
 

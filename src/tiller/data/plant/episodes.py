@@ -8,10 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from tiller.core.errors import TillerError
+from tiller.core.trees import Array
 from tiller.data.dataset import Dataset
 from tiller.data.plant.resampling import CAUSES, Grid
 from tiller.data.plant.summary import by_cause
-from tiller.data.room import Array
 from tiller.tasks.expressions import Expression, Read
 from tiller.tasks.features import plant_specs
 from tiller.tasks.task import Task

@@ -7,15 +7,15 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from tiller.core.specs import lookup, spec_leaves
+from tiller.core.specs import spec_leaves
+from tiller.core.trees import Array, lookup
 from tiller.data.dataset import Dataset
+from tiller.data.io.episodes import ReadContext
+from tiller.data.io.table.chunk import Chunk, from_numpy
+from tiller.data.io.table.column_roles import is_done, is_usual
+from tiller.data.io.table.read import read_table
 from tiller.data.plant.columns import ColumnIndex
 from tiller.data.plant.records import Series
-from tiller.data.room import Array
-from tiller.data.steps import Reading
-from tiller.data.tables.chunks import Chunk, from_numpy
-from tiller.data.tables.episodes import read_table
-from tiller.data.tables.parts import is_done, is_usual
 
 MARKERS = ("episode", "terminated", "truncated", "episode_start")
 _ROW = "tiller row"
@@ -33,10 +33,10 @@ class LoggedEpisodes(NamedTuple):
 class Markers:
     """Sets aside the columns that order a table and end its episodes, and has the plain reader make sense of them."""
 
-    def __init__(self, first: Chunk, reading: Reading, taken: Collection[str], *, with_time: bool) -> None:
+    def __init__(self, first: Chunk, context: ReadContext, taken: Collection[str], *, with_time: bool) -> None:
         names = [".".join(path) for path, _ in first.columns]
         parts = (*MARKERS, "time") if with_time else MARKERS
-        index, given = ColumnIndex(names, first.file), {part: getattr(reading.columns, part) for part in parts}
+        index, given = ColumnIndex(names, first.file), {part: getattr(context.columns, part) for part in parts}
         used = {found[0] for column in taken if (found := index.find(column))}
         by_part = {
             part: [name for name in names if name not in used and is_usual(part, name)]
@@ -53,7 +53,7 @@ class Markers:
             "reward": "tiller reward",
             "episode_length": None,
         }
-        self._reading = dataclasses.replace(reading, columns=dataclasses.replace(reading.columns, **columns), notes=[])  # type: ignore[arg-type]
+        self._context = dataclasses.replace(context, columns=dataclasses.replace(context.columns, **columns), notes=[])  # type: ignore[arg-type]
         self._chunks, self._rows = list[Chunk](), 0
 
     def add(self, chunk: Chunk) -> None:
@@ -65,7 +65,7 @@ class Markers:
         self._rows += count
 
     def episodes(self, notes: list[str]) -> LoggedEpisodes:
-        data = read_table(self._chunks, self._reading, blank_flags=True)
+        data = read_table(self._chunks, self._context, blank_flags=True)
         notes += [note for note in data.notes if not note.startswith(("No id or flag", "No flag shows"))]
         is_marked = self.is_marked or self._chunks[0].is_episode
         return LoggedEpisodes(data.observations.ravel(), data.lengths, data.terminated, is_marked)

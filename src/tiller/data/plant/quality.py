@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tiller.core.trees import Array
 from tiller.data.plant.stretches import run_lengths
-from tiller.data.room import Array
 from tiller.tasks.task import Task
 
 _LAGS, _MOST_VALUES, _ROWS_A_COEFFICIENT = 4, 4_000_000, 5

@@ -9,8 +9,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from tiller.core.errors import TillerError
-from tiller.core.wording import listed
+from tiller.core.messages import listed
+from tiller.core.trees import Array
 from tiller.data.dataset import Dataset
+from tiller.data.io.episodes import ReadContext
+from tiller.data.io.table.chunk import Chunk
+from tiller.data.io.table.column_roles import names_reward, successors
 from tiller.data.plant.columns import ColumnIndex
 from tiller.data.plant.episodes import (
     LOGGED_REWARD,
@@ -29,10 +33,6 @@ from tiller.data.plant.stretches import ages_of, run_lengths
 from tiller.data.plant.summary import PlantSummary, summary_warnings, value_warnings
 from tiller.data.plant.time_scales import FEWEST_HISTORY, TimeScales, measure_time_scales
 from tiller.data.plant.timeline import Timeline, read_timeline
-from tiller.data.room import Array
-from tiller.data.steps import Reading
-from tiller.data.tables.chunks import Chunk
-from tiller.data.tables.parts import names_reward, successors
 from tiller.tasks.observations import split_element
 from tiller.tasks.task import Task
 
@@ -51,8 +51,8 @@ class PlantLog:
     units: Mapping[str, str]
 
 
-def read_plant_log(chunks: Iterable[Chunk], task: Task, reading: Reading) -> PlantLog:
-    table = _read_table(chunks, task, reading)
+def read_plant_log(chunks: Iterable[Chunk], task: Task, context: ReadContext) -> PlantLog:
+    table = _read_table(chunks, task, context)
     rows, given = table.rows, task
     kept, dropped = kept_rows(task, rows)
     ages = ages_of(kept, rows.grid.start)
@@ -74,12 +74,12 @@ def read_plant_log(chunks: Iterable[Chunk], task: Task, reading: Reading) -> Pla
     try:
         data = cut_episodes(task, rows, ages, table.terminal, dropped)
         if data.baseline is not None and not data.baseline.any():
-            raise TillerError(f"{task.expressions['baseline']} holds in none of the rows kept of {reading.source}.")
+            raise TillerError(f"{task.expressions['baseline']} holds in none of the rows kept of {context.source}.")
     except TillerError as error:
         raise TillerError(" ".join([str(error), *words])) from None
 
     summary = _summarise(data, table, ages, dropped, scales, given)
-    notes = (*dict.fromkeys(reading.notes), *summary_warnings(task, summary), *words)
+    notes = (*dict.fromkeys(context.notes), *summary_warnings(task, summary), *words)
     parts = {"observation": tuple(task.observed), "action": tuple(task.actions)}
     data = dataclasses.replace(data, summary=summary, notes=notes, parts=parts)
     return PlantLog(data=data, rows=rows, ages=ages, timeline=table.timeline, units=table.units)
@@ -96,13 +96,13 @@ class _Table:
     unread: Counter[str]
 
 
-def _read_table(chunks: Iterable[Chunk], task: Task, reading: Reading) -> _Table:
+def _read_table(chunks: Iterable[Chunk], task: Task, context: ReadContext) -> _Table:
     chunks = iter(chunks)
     if (first := next(chunks, None)) is None:
-        raise TillerError(f"{reading.source} is empty.")
-    layout = _layout(first, task, reading)
-    records = Records(layout, reading)
-    markers = Markers(first, reading, [*layout.columns.values(), *layout.time], with_time=not task.time)
+        raise TillerError(f"{context.source} is empty.")
+    layout = _layout(first, task, context)
+    records = Records(layout, context)
+    markers = Markers(first, context, [*layout.columns.values(), *layout.time], with_time=not task.time)
     is_marked = not task.time or (markers.is_marked and not task.long)
     for chunk in itertools.chain([first], chunks):
         records.add(chunk)
@@ -110,19 +110,19 @@ def _read_table(chunks: Iterable[Chunk], task: Task, reading: Reading) -> _Table
             markers.add(chunk)
     series = records.finish()
     following = {name.removeprefix(_NEXT): series.pop(name) for name in layout.optional & series.keys()}
-    episodes = markers.episodes(reading.notes) if is_marked else None
-    _note_unused(records, layout, markers.columns if is_marked else (), reading)
+    episodes = markers.episodes(context.notes) if is_marked else None
+    _note_unused(records, layout, markers.columns if is_marked else (), context)
 
     if task.time:
         runs = None if episodes is None else _runs(episodes)[np.argsort(episodes.rows)]
-        timeline = clock = read_timeline(records, reading, task.timezone or reading.columns.timezone, runs)
+        timeline = clock = read_timeline(records, context, task.timezone or context.columns.timezone, runs)
         origins = np.arange(records.rows)
     else:
         assert episodes is not None
         reward = task.expressions.get("reward")
         looks_ahead = bool(reward and any(shift > 0 for _, shift in reward.reads))
         episodes = with_final_rows(
-            episodes, series, following, task.actions, looks_ahead=looks_ahead, notes=reading.notes
+            episodes, series, following, task.actions, looks_ahead=looks_ahead, notes=context.notes
         )
         origins, clock, runs = episodes.rows, None, _runs(episodes)
         seconds = (np.arange(len(runs)) - (np.cumsum(episodes.lengths) - episodes.lengths)[runs]).astype(float)
@@ -130,7 +130,7 @@ def _read_table(chunks: Iterable[Chunk], task: Task, reading: Reading) -> _Table
     grid = resample(
         series,
         timeline,
-        reading,
+        context,
         period=task.seconds if task.time else 1,
         valid=_valid_ranges(task),
         paced_by=task.measurements,
@@ -143,26 +143,26 @@ def _read_table(chunks: Iterable[Chunk], task: Task, reading: Reading) -> _Table
         return f"{clock.describe(origin)} ({places(origin)})" if clock else places(origin)
 
     last = np.diff(grid.runs, append=-1) != 0
-    unread = {"with no time": sum(map(len, records.timeless)), "with too few or too many cells": reading.ragged_rows}
+    unread = {"with no time": sum(map(len, records.timeless)), "with too few or too many cells": context.ragged_rows}
     return _Table(
-        rows=Rows(grid=grid, codes=records.codes, locate=locate, source=reading.source),
+        rows=Rows(grid=grid, codes=records.codes, locate=locate, source=context.source),
         terminal=np.zeros_like(last) if episodes is None else last & episodes.terminated[grid.runs],
         has_episodes=episodes is not None and episodes.is_marked,
         timeline=clock,
         units=records.units | {name: tag.unit for name, tag in task.tags.items() if tag.unit},
-        rows_in_files=records.rows + reading.ragged_rows,
+        rows_in_files=records.rows + context.ragged_rows,
         unread=+Counter(unread | {"with the time of another": grid.repeated}),
     )
 
 
-def _layout(first: Chunk, task: Task, reading: Reading) -> Layout:
+def _layout(first: Chunk, task: Task, context: ReadContext) -> Layout:
     header = {".".join(path): path for path, _ in first.columns}
     used = {name for expression in task.expressions.values() for name, _ in expression.reads}
     unused = {name: tag.column for name, tag in task.signals.items() if name not in used}
     columns = {name: tag.column for name, tag in task.tags.items() if tag.column and name not in unused}
-    rewards = [name for name in header if names_reward(name, reading.columns)]
-    if not task.reward and (rewards or reading.columns.reward):
-        columns[LOGGED_REWARD] = reading.columns.reward or rewards[0]
+    rewards = [name for name in header if names_reward(name, context.columns)]
+    if not task.reward and (rewards or context.columns.reward):
+        columns[LOGGED_REWARD] = context.columns.reward or rewards[0]
     following, index = {}, ColumnIndex(header, first.file)
     found = {name: index.find(columns[name]) for name in task.readings if name in columns}
     if not task.time and all(found.values()):
@@ -175,7 +175,7 @@ def _layout(first: Chunk, task: Task, reading: Reading) -> Layout:
         optional=frozenset(following),
         unread=tuple(unused.values()),
         time=task.time_columns,
-        dates=task.dates or reading.columns.dates,
+        dates=task.dates or context.columns.dates,
         long=task.long,
         words=task.words,
     )
@@ -200,12 +200,12 @@ def _valid_ranges(task: Task) -> dict[str, tuple[float, float]]:
     return ranges
 
 
-def _note_unused(records: Records, layout: Layout, markers: Iterable[str], reading: Reading) -> None:
-    index = ColumnIndex(records.available, reading.source)
+def _note_unused(records: Records, layout: Layout, markers: Iterable[str], context: ReadContext) -> None:
+    index = ColumnIndex(records.available, context.source)
     used = {*records.found.values(), *markers, *(found[0] for each in layout.time if (found := index.find(each)))}
     if unused := [name for name in records.available if name not in used]:
         kind = "tags" if layout.long else "columns"
-        reading.notes.append(
+        context.notes.append(
             f"These {kind} are not used: {listed(unused, 30)}. Give any that matter a role in the task."
         )
 

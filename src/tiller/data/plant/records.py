@@ -11,14 +11,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tiller.core.errors import TillerError
+from tiller.core.trees import Array
+from tiller.data.io.buffers import GrowableArray
+from tiller.data.io.episodes import ReadContext
+from tiller.data.io.table.chunk import Chunk
+from tiller.data.io.table.parse_values import Cells, DecimalMarks
+from tiller.data.io.table.scan import RowLocations, header_of
+from tiller.data.io.table.timestamps import Clock, date_with_time
 from tiller.data.plant.columns import ColumnIndex, unit_in_name
 from tiller.data.plant.values import BAD, as_codes, as_numbers
-from tiller.data.room import Array, Spool
-from tiller.data.steps import Reading
-from tiller.data.tables.cells import Cells, DecimalMarks
-from tiller.data.tables.chunks import Chunk
-from tiller.data.tables.clock import Clock, date_with_time
-from tiller.data.tables.scanning import Places, header_of
 from tiller.tasks.expressions import fold
 
 _QUALITY = ("quality", "status")
@@ -49,9 +50,9 @@ class Layout:
 class Records:
     """Files may hold different tags, but each tag must be in one of them."""
 
-    def __init__(self, layout: Layout, reading: Reading) -> None:
-        self._layout, self._reading, self.clock = layout, reading, Clock(layout.dates)
-        self.rows, self.places = 0, Places(is_array=False)
+    def __init__(self, layout: Layout, context: ReadContext) -> None:
+        self._layout, self._context, self.clock = layout, context, Clock(layout.dates)
+        self.rows, self.places = 0, RowLocations(is_array=False)
         self.timeless = list[Array]()
         """The rows whose time is empty or a word, as in a footer or a header that comes again."""
         words = dict.fromkeys(fold(word) for each in layout.words.values() for word in sorted(each))
@@ -61,7 +62,7 @@ class Records:
         self.time_unit: str | None = None
         self.available = dict[str, None]()
         """Every column or, in a log with one reading a row, every tag."""
-        self._values = defaultdict[str, Spool](lambda: Spool(reading.room))
+        self._values = defaultdict[str, GrowableArray](lambda: GrowableArray(context.allocator))
         self._rows = defaultdict[str, list[range | Array]](list)
         self._marks, self._header = DecimalMarks("."), list[str]()
         self._columns = ColumnIndex((), "")
@@ -95,7 +96,7 @@ class Records:
         self.rows += count
 
     def finish(self) -> dict[str, Series]:
-        source = self._reading.source
+        source = self._context.source
         self._marks.require_certain(self.places.files[-1] if self.places.files else "")
         if not self.rows:
             raise TillerError(f"{source} has no rows of data.")

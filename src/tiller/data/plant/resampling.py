@@ -8,12 +8,12 @@ from typing import NamedTuple
 import numpy as np
 
 from tiller.core.errors import TillerError
+from tiller.core.trees import Array
+from tiller.data.io.episodes import ReadContext
 from tiller.data.plant.records import Series
 from tiller.data.plant.stretches import run_lengths
 from tiller.data.plant.timeline import Timeline
 from tiller.data.plant.values import BAD
-from tiller.data.room import Array
-from tiller.data.steps import Reading
 
 MOST_CARRIED = 2
 """For how many steps the last good value stands in for a bad one."""
@@ -55,7 +55,7 @@ class _Order(NamedTuple):
 def resample(
     series: dict[str, Series],
     timeline: Timeline,
-    reading: Reading,
+    context: ReadContext,
     *,
     period: float | None,
     valid: Mapping[str, tuple[float, float]],
@@ -66,16 +66,16 @@ def resample(
 
     `settings` are the names that stay as they were set, and so may be recorded only when they change.
     """
-    orders = _in_time(series, timeline, reading)
+    orders = _in_time(series, timeline, context)
     spacings = {name: _spacing(orders[name], each.values) for name, each in series.items()}
     if not (usual := min(filter(None, (spacings[name] for name in paced_by)), default=0)):
         raise TillerError(
-            f"{reading.source} has no two readings at different times. If the date and the time of day are in two"
+            f"{context.source} has no two readings at different times. If the date and the time of day are in two"
             ' columns, name both, as in time = ["Date", "Time"].'
         )
     if period is not None and period * _TICKS < 0.9 * usual:
         raise TillerError(
-            f"The period is {period:g} s, but {reading.source} has readings only every {usual / _TICKS:g} s. The log"
+            f"The period is {period:g} s, but {context.source} has readings only every {usual / _TICKS:g} s. The log"
             " cannot show what shorter steps do, so use that period or a longer one."
         )
     step = usual if period is None else period * _TICKS
@@ -88,23 +88,23 @@ def resample(
             repeats[id(order)] = int(np.count_nonzero(np.diff(order.ticks) == 0))
         values = series.pop(name).values[order.places]
         if repeats[id(order)]:
-            _merge_repeats(values, order, name, timeline, reading)
+            _merge_repeats(values, order, name, timeline, context)
         lasts = 1.5 * spacings[name] if spacings[name] > 1.5 * step else step
         if name in settings and (rows is not None or lasts > step) and _is_recorded_on_change(values, len(ticks)):
             lasts = np.inf
         if lasts > step:
             how = "only when it changes" if lasts == np.inf else f"every {spacings[name] / _TICKS:g} s"
-            reading.notes.append(f"'{name}' is recorded {how}, so each value is held until the next.")
+            context.notes.append(f"'{name}' is recorded {how}, so each value is held until the next.")
         _fill(grid, name, values, order, latest[id(order)], ticks, lasts, step, valid.get(name, (-np.inf, np.inf)))
     grid.repeated = sum(repeats.values())
     return grid
 
 
-def _in_time(series: Mapping[str, Series], timeline: Timeline, reading: Reading) -> dict[str, _Order]:
+def _in_time(series: Mapping[str, Series], timeline: Timeline, context: ReadContext) -> dict[str, _Order]:
     """Runs are laid end to end on one axis, so that one search serves them all. Equal rows share an order."""
     keys = {name: None if each.rows is None else each.rows.tobytes() for name, each in series.items()}
     rows = {keys[name]: each.rows for name, each in series.items()}
-    timed = {key: timeline.of(each, reading.notes) for key, each in rows.items()}
+    timed = {key: timeline.of(each, context.notes) for key, each in rows.items()}
     count = 1 + max(int(runs.max(initial=0)) for _, runs, _ in timed.values())
     earliest, latest = np.full(count, np.inf), np.full(count, -np.inf)
     for _, runs, seconds in timed.values():
@@ -119,7 +119,7 @@ def _in_time(series: Mapping[str, Series], timeline: Timeline, reading: Reading)
         orders[key] = _Order(places, places if own is None else own[places], runs[by_time], ticks[by_time])
     for name, key in keys.items():
         if not len(orders[key].ticks):
-            raise TillerError(f"In {reading.source}, no reading of '{name}' has a time.")
+            raise TillerError(f"In {context.source}, no reading of '{name}' has a time.")
     return {name: orders[key] for name, key in keys.items()}
 
 
@@ -162,13 +162,13 @@ def _make_grid(orders: list[_Order], step: float) -> tuple[Grid, Array]:
     return grid, times
 
 
-def _merge_repeats(values: Array, order: _Order, name: str, timeline: Timeline, reading: Reading) -> None:
+def _merge_repeats(values: Array, order: _Order, name: str, timeline: Timeline, context: ReadContext) -> None:
     """Records of one moment become one. If they differ, there is no telling which is right, so it is a bad one."""
     firsts = np.flatnonzero(np.diff(order.ticks, prepend=-1))
     least, greatest = np.fmin.reduceat(values, firsts), np.fmax.reduceat(values, firsts)
     if (differ := least < greatest).sum() > max(0.1 * len(firsts), 1):
         raise TillerError(
-            f"{reading.source} has different values of '{name}' for the same time, at {differ.sum():,} times, first"
+            f"{context.source} has different values of '{name}' for the same time, at {differ.sum():,} times, first"
             f" {timeline.describe(order.rows[firsts[differ.argmax()]])}. If the clock is too coarse, export it with"
             ' seconds. If it lacks the time of day, name both columns, as in time = ["Date", "Time"]. If the files are'
             " of different plants or tests, add --columns.separate-files."

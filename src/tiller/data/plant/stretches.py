@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tiller.data.room import Array
+from tiller.core.trees import Array
 
 
 def run_lengths(flags: Array, start: Array) -> tuple[Array, Array]:

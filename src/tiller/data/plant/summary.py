@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tiller.core.wording import counted, listed
+from tiller.core.messages import counted, listed
+from tiller.core.trees import Array
 from tiller.data.plant.quality import Frozen, Movement, plausible_range
-from tiller.data.room import Array
 from tiller.tasks.expressions import fold
 from tiller.tasks.task import Task
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tiller.data.room import Array
+from tiller.core.trees import Array
 from tiller.tasks.task import Task
 
 FEWEST_HISTORY, MOST_HISTORY = 3, 32

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from tiller.core.errors import TillerError
+from tiller.core.trees import Array
+from tiller.data.io.episodes import ReadContext
 from tiller.data.io.table.clock_changes import as_date, steady_times
 from tiller.data.plant.records import Records
-from tiller.data.room import Array
-from tiller.data.steps import Reading
 from tiller.tasks.task import seconds_in
 
 _DAY, _EPOCH_SECONDS, _EPOCH_MILLISECONDS = 86400, 1e8, 1e11
@@ -46,17 +46,17 @@ class Timeline:
         return str(as_date(self.seconds[row])) if self.has_dates else f"{self.seconds[row]:,.10g} s"
 
 
-def read_timeline(records: Records, reading: Reading, zone: str | None, runs: Array | None) -> Timeline:
+def read_timeline(records: Records, context: ReadContext, zone: str | None, runs: Array | None) -> Timeline:
     clock, places = records.clock, records.places
     files = np.repeat(np.arange(len(places.starts), dtype=np.int32), np.diff([*places.starts, records.rows]))
     seconds, *others = sorted(clock.readings(), key=_span)
     if np.isnan(seconds).all():
-        raise TillerError(f"{reading.source} has no row with a time. Check the task's `time`.")
+        raise TillerError(f"{context.source} has no row with a time. Check the task's `time`.")
     if others and any(np.ptp(np.nan_to_num(other - seconds, nan=np.nanmax(other - seconds))) for other in others):
         # Read the wrong way round, each day lies a month from the next.
         if _span(others[0]) < 5 * _span(seconds):
             raise clock.refuse_open_date("the task's `dates`:")
-        reading.notes.append(
+        context.notes.append(
             f"{clock.open_date}. Such dates are read so that the days follow one another, from"
             f" {as_date(np.nanmin(seconds)):%d %B %Y}. If that is wrong, set `dates` in the task."
         )
@@ -64,10 +64,10 @@ def read_timeline(records: Records, reading: Reading, zone: str | None, runs: Ar
         scale = seconds_in(records.time_unit or "") or (0.001 if np.nanmin(seconds) > _EPOCH_MILLISECONDS else 1)
         if scale != 1:
             seconds = seconds * scale
-            reading.notes.append(f"The log's times are taken to count in units of {scale:g} seconds.")
+            context.notes.append(f"The log's times are taken to count in units of {scale:g} seconds.")
     if _span(seconds) > 200 * 365 * _DAY:
-        raise TillerError(f"The times in {reading.source} span over 200 years. They must be dates or seconds.")
-    if runs is None and reading.columns.separate_files:
+        raise TillerError(f"The times in {context.source} span over 200 years. They must be dates or seconds.")
+    if runs is None and context.columns.separate_files:
         runs = files
     kinds = {name: getattr(clock, name) for name in ("is_local", "has_dates", "has_no_days")}
     return Timeline(seconds=seconds, files=files, runs=runs, zone=zone, **kinds)

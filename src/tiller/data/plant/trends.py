@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from tiller.core.trees import Array
 from tiller.data.plant.read import PlantLog
 from tiller.data.plant.stretches import run_lengths
-from tiller.data.room import Array
 from tiller.reporting.trends import Trends, render_trends
 from tiller.tasks.task import Task
 

@@ -9,11 +9,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tiller.core.errors import TillerError
-from tiller.data import limits
+from tiller.core.trees import Array
+from tiller.data.io import limits
+from tiller.data.io.table.episode_ids import MISSING
+from tiller.data.io.table.parse_values import Cells
 from tiller.data.io.table.words import FAULT
-from tiller.data.room import Array
-from tiller.data.tables.cells import Cells
-from tiller.data.tables.ids import MISSING
 from tiller.tasks.expressions import fold
 
 EMPTY, BAD = np.nan, np.inf

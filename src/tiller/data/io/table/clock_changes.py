@@ -5,7 +5,7 @@ import zoneinfo
 
 import numpy as np
 
-from tiller.data.room import Array
+from tiller.core.trees import Array
 
 _HOUR, _DAY, _QUARTER = 3600, 86400, 900
 _EPOCH = datetime.datetime(1970, 1, 1)

@@ -7,11 +7,11 @@ from collections import Counter
 from dataclasses import dataclass
 
 from tiller.core.errors import TillerError
-from tiller.data import limits
-from tiller.data.sources import File
-from tiller.data.steps import Reading
-from tiller.data.tables.ids import MISSING
-from tiller.data.tables.parts import bare_name, names_reward
+from tiller.data.io import limits
+from tiller.data.io.episodes import ReadContext
+from tiller.data.io.files import File
+from tiller.data.io.table.column_roles import bare_name, names_reward
+from tiller.data.io.table.episode_ids import MISSING
 
 _HEADER_WITHIN, _MOST_LINES_IN_HEADER, _MOST_UNIT_ROWS = 50, 1000, 3
 _VALUE = re.compile(r"[-+\N{MINUS SIGN}\[ ]*[.,]?\d(?!/[a-z]+$|0\^).*|.*\d:\d\d.*", re.DOTALL)
@@ -31,10 +31,10 @@ class Header:
     """The rows of words between the header and the data."""
 
 
-def find_header(file: File, reading: Reading, separators: str = ";\t|, ") -> Header:
+def find_header(file: File, context: ReadContext, separators: str = ";\t|, ") -> Header:
     """The header is the line with most of the columns wanted, and failing that with the most names and no numbers."""
     lines = _first_lines(file)
-    wanted = set(map(bare_name, reading.tags or ()))
+    wanted = set(map(bare_name, context.tags or ()))
 
     def record(at: int, separator: str) -> tuple[list[str], int]:
         """The cells that start at a line, and the line after them. A quoted cell may hold line breaks."""
@@ -47,8 +47,8 @@ def find_header(file: File, reading: Reading, separators: str = ";\t|, ") -> Hea
             return [], at + 1
 
     def matches(cells: list[str]) -> int:
-        if reading.tags is None:
-            return any(names_reward(name, reading.columns) for name in cells)
+        if context.tags is None:
+            return any(names_reward(name, context.columns) for name in cells)
         return len(wanted.intersection(map(bare_name, cells)))
 
     def likeness(place: tuple[int, str]) -> tuple[int, ...]:

@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from tiller.data.readers.rllib import is_packed
-from tiller.data.room import Array
-from tiller.data.tables.cells import FLAG_WORDS, Cells
-from tiller.data.tables.ids import MISSING
+from tiller.core.trees import Array
+from tiller.data.io.formats.rllib import is_packed
+from tiller.data.io.table.episode_ids import MISSING
+from tiller.data.io.table.parse_values import FLAG_WORDS, Cells
 from tiller.tasks.expressions import fold
 
 MOST_WORDS = 64

@@ -1,0 +1,1 @@
+"""Starting the processes of a data-parallel run, and what they exchange."""

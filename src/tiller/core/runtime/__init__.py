@@ -1,0 +1,1 @@
+"""The state of the process: devices, threads, random generators, signals and modes."""

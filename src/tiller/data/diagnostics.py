@@ -1,0 +1,150 @@
+"""What looks wrong in a dataset, each thing with its remedy."""
+
+import itertools
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from tiller.core.messages import listed
+from tiller.core.specs import Box, Discrete, Spec, spec_leaves
+from tiller.core.trees import Array, lookup
+from tiller.data.io.buffers import chunk_slices
+from tiller.data.ranges import element_names, extremes
+
+if TYPE_CHECKING:
+    from tiller.data.dataset import Dataset
+
+_BOUNDS = "--columns.action-low and --columns.action-high"
+_RESCALE = f"If they were normalised, give the true bounds with {_BOUNDS}, and add --columns.rescale-actions."
+_FAR = 50  # A range this many times that of the middle 80% of the values is set by outliers.
+
+
+def diagnose(data: "Dataset") -> Iterator[str]:
+    if unknown := int((~data.terminated & ~data.has_final_observation).sum()):
+        yield (
+            f"{unknown:,} truncated episodes lack their final observation. Their last steps serve cloning and"
+            " returns-to-go, but not value learning. Log next observations to use them too."
+        )
+    repeats = int((data.terminated[:-1] & data.terminated[1:] & (data.lengths[1:] == 1)).sum())
+    if repeats > data.episodes / 2 and data.lengths.max() > 10:
+        yield (
+            f"{repeats:,} episodes are one terminated step that follows a termination. If the flag stays set once a"
+            " goal is reached, remove the rows after the first."
+        )
+    action = data.specs.action
+    if data.action_owner is None and (not isinstance(action, Box) or data.actions.dtype.kind != "f"):
+        yield _action_guess(data)
+    if data.task:
+        if isinstance(action, Box) and (outside := outside_bounds(data.actions, action)).any():
+            yield (
+                f"{outside.sum():,} logged positions lie a little outside the task's bounds, first at"
+                f" {data.locate(int(outside.argmax()))}. They are learned from as they are."
+            )
+    elif isinstance(action, Box):
+        yield from _declared_bounds(data, action) if data.action_owner else _guessed_bounds(data, action)
+    if constant := list(_constant_columns(data)):
+        yield (
+            f"These never change: {listed(constant)}. Nothing can be learned of other values, so check the logging, or"
+            " leave them out."
+        )
+    if vast := list(_beyond_float32(data)):
+        yield (
+            f"These hold values beyond 3.4e38, which a network takes as infinite: {listed(vast)}. If they stand for"
+            " missing readings, mend or remove those steps. Otherwise, change the unit."
+        )
+    if not data.rewards.any():
+        yield "Every reward is 0, so only cloning (bc) can learn from this log. Check that the reward is the right one."
+
+
+def outside_space(data: "Dataset", space: Spec) -> Iterator[str]:
+    """Readings that an environment could never give, which most often means that two columns are swapped."""
+    logged = spec_leaves(data.specs.observation)
+    for path, leaf in spec_leaves(space).items():
+        if isinstance(leaf, Box) and (seen := data.statistics.observations.get(path)):
+            slack = 0.01 * np.maximum(np.abs(seen.min), np.abs(seen.max))
+            beyond = (seen.min < leaf.low - slack) | (seen.max > leaf.high + slack)
+            if names := list(itertools.compress(element_names(path or "observation", logged[path]), beyond.flat)):
+                yield (
+                    f"These readings go past the bounds that the environment declares at their places:"
+                    f" {listed(names)}. Check the units, and the order of --columns.observation."
+                )
+
+
+def outside_bounds(actions: Array, spec: Box) -> Array:
+    """For each step, whether any element of its action is."""
+    # Compared in float32, since a logged 0.7 lies just above a space's float32 bound of 0.7.
+    low, high = spec.low.astype(np.float32), spec.high.astype(np.float32)
+    blocks = (actions[span].astype(np.float32, copy=False) for span in chunk_slices(actions))
+    return np.concatenate([((block < low) | (block > high)).reshape(len(block), -1).any(1) for block in blocks])
+
+
+def _action_guess(data: "Dataset") -> str:
+    action = data.specs.action
+    taken = f"the labels {listed(action.labels)}" if isinstance(action, Discrete) and action.labels else action
+    return (
+        f"The actions are taken to be {taken}. To declare otherwise, use --columns.action-kind, --columns.action-count,"
+        " --columns.action-labels or --env."
+    )
+
+
+def _declared_bounds(data: "Dataset", spec: Box) -> Iterator[str]:
+    low, high = extremes(data.actions)
+    if (outside := outside_bounds(data.actions, spec)).any():
+        yield (
+            f"{outside.sum():,} of {data.steps:,} actions lie outside the bounds of {data.action_owner}, and are"
+            f" clipped. They run from {low.min():.4g} to {high.max():.4g}, first at"
+            f" {data.locate(int(outside.argmax()))}. Check their units, or widen the bounds."
+        )
+    if _fill_unit_range(low, high) and ((spec.low < -1.1) | (spec.high > 1.1) | (spec.low > low + 0.5)).any():
+        yield (
+            f"The actions fill -1 to 1, while the bounds of {data.action_owner} run from {spec.low.min():.4g} to"
+            f" {spec.high.max():.4g}, so they seem to have been rescaled. {_RESCALE}"
+        )
+
+
+def _guessed_bounds(data: "Dataset", spec: Box) -> Iterator[str]:
+    low, high = spec.low.ravel(), spec.high.ravel()
+    # An odd stride keeps from falling into step with episodes of a round length.
+    sample = data.actions[:: data.actions.size // 50_000 | 1].astype(np.float64)
+    inner_low, inner_high = np.quantile(sample.reshape(len(sample), -1), [0.1, 0.9], axis=0)
+    if (far := (inner_high > inner_low) & (high - low > _FAR * (inner_high - inner_low))).any():
+        at = far.argmax()
+        yield (
+            f"The actions have far outliers: {element_names('action', spec)[at]} runs from {low[at]:.4g} to"
+            f" {high[at]:.4g}, though 80% lie from {inner_low[at]:.3g} to {inner_high[at]:.3g}. They may have been"
+            f" logged before clipping. The extremes become the policy's bounds, unless you give {_BOUNDS}, or --env."
+        )
+    if data.parts.get("episode") == ("eps_id",) and _fill_unit_range(low, high):
+        yield f"The actions fill -1 to 1, and RLlib often logs them rescaled to that range. {_RESCALE}"
+
+
+def _fill_unit_range(low: Array, high: Array) -> bool:
+    return bool(-1.001 <= low.min() < -0.9 and 0.9 < high.max() <= 1.001)
+
+
+def _beyond_float32(data: "Dataset") -> Iterator[str]:
+    for name, tree in (("observation", data.observations), ("action", data.actions), ("reward", data.rewards)):
+        for path, leaf in spec_leaves(getattr(data.specs, name)).items():
+            if (values := lookup(tree, path)).dtype == np.float64:
+                vast = np.abs(extremes(values)).max(0) > np.finfo(np.float32).max
+                yield from itertools.compress(element_names(path or name, leaf), vast.flat)
+
+
+def _constant_columns(data: "Dataset") -> Iterator[str]:
+    if data.steps < 2:
+        return
+    for name, spec, tree in (
+        ("observation", data.specs.observation, data.observations),
+        ("action", data.specs.action, data.actions),
+    ):
+        for path, leaf in spec_leaves(spec).items():
+            if isinstance(leaf, Box) and leaf.dtype == "uint8" and len(leaf.shape) > 1:
+                continue  # A picture's background is meant to stay as it is.
+            values = lookup(tree, path)
+            flat = values.reshape(len(values), -1)
+            same = np.flatnonzero((flat[:100] == flat[0]).all(0))
+            for span in chunk_slices(flat):
+                same = same[(flat[span, same] == flat[0, same]).all(0)]
+            names = element_names(path or name, leaf)
+            yield from (names[at] for at in same)

@@ -1,0 +1,1 @@
+"""Batches, drawn from logs or from a replay buffer."""

@@ -1,1 +1,0 @@
-"""From the chunks of any table to episodes: which column is what, its cells, and the order of its rows."""

@@ -1,0 +1,135 @@
+"""Updates that are recorded once as CUDA graphs, then replayed without Python.
+
+A replay repeats only the tensor operations. Tiller's own counters are moved on here, and each new recording is checked
+against a twin of the agent that runs the Python. An agent that fails the check goes on as it is, with a warning.
+"""
+
+import contextlib
+import logging
+import math
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any, NamedTuple, TypeAlias, cast
+
+import optree
+import torch
+from torch import Tensor
+
+from tiller import optim
+from tiller.core import NAMESPACE, Agent, Batch, Periodic, Update, current_mode, preserve_rng, rng_state, set_rng_state
+from tiller.optim.discovery import find_instances
+
+Capture: TypeAlias = Callable[[Callable[[], Update]], tuple[Callable[[], object], Update]]
+"""Records a call's tensor operations without their effects. Gives a function that runs them, and their outputs."""
+_log = logging.getLogger("tiller")
+_WARM_UP, _MOST_RECORDINGS = 3, 16
+
+
+class _Recording(NamedTuple):
+    inputs: list[Tensor]
+    run: Callable[[], object]
+    outputs: Update
+    counts: list[int]
+    """How far one update moves each counter."""
+
+
+def capture_cuda_graph(function: Callable[[], Update]) -> tuple[Callable[[], object], Update]:
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        outputs = function()
+    return graph.replay, outputs
+
+
+class CapturedUpdate:
+    """Stands in for `agent.update`. Each phase, shape of batch and set of delayed parts due has a recording."""
+
+    def __init__(self, agent: Agent, make_spare: Callable[[], Agent], capture: Capture = capture_cuda_graph) -> None:
+        self._agent, self._make_twin, self._capture, self._failed = agent, make_spare, capture, False
+        self._schedulers = find_instances(agent, optim.Scheduler)
+        self._delays: list[Any] = [*find_instances(agent, Periodic), *find_instances(agent, optim.TargetUpdater)]
+        self._seen: Counter[Hashable] = Counter()
+        self.recordings: dict[Hashable, _Recording] = {}
+        for scheduler in self._schedulers:
+            for group in scheduler.optimizer.param_groups:  # A number would be fixed in the recording.
+                group["lr"] = torch.tensor(float(group["lr"]), device=group["params"][0].device)
+
+    def __call__(self, batch: Batch) -> Update:
+        leaves, structure = optree.tree_flatten(cast(Any, batch), namespace=NAMESPACE)
+        due = tuple(bool(part.period) and (part.calls + 1) % part.period == 0 for part in self._delays)
+        key = (structure, tuple((leaf.shape, leaf.dtype) for leaf in leaves), due, current_mode())
+        if recording := self.recordings.get(key):
+            return self._replay(recording, leaves)
+        self._seen[key] += 1
+        if self._failed or self._seen[key] <= _WARM_UP or len(self.recordings) == _MOST_RECORDINGS:
+            return self._agent.update(batch)
+        before = {name: tensor.clone() for name, tensor in self._agent.state_dict().items()}
+        random, counters = rng_state(), self._counters()
+        try:
+            expected = self._by_twin(batch, before)
+            with preserve_rng():
+                self.recordings[key] = recording = self._record([leaf.clone() for leaf in leaves], structure)
+            # Recording runs only the Python, so whatever has changed by now is something that a replay would skip.
+            torch.testing.assert_close(dict(self._agent.state_dict()), before, rtol=0, atol=0)
+            update = self._replay(recording, leaves)
+            torch.testing.assert_close(dict(self._agent.state_dict()), expected, rtol=1e-4, atol=1e-6)
+        except (RuntimeError, AssertionError) as error:
+            cause = " ".join(str(error).split())[:300]
+            _log.warning(f"This agent's update cannot be replayed as a CUDA graph, so it runs more slowly. {cause}")
+            self._failed, self.recordings = True, {}
+            self._agent.load_state_dict(before)
+            self._set_counters(counters)
+            set_rng_state(random)
+            return self._agent.update(batch)
+        return update
+
+    def _by_twin(self, batch: Batch, state: dict[str, Tensor]) -> dict[str, Tensor]:
+        with preserve_rng():
+            spare = self._make_twin()
+        spare.load_state_dict(state)
+        on_gpu, host = any(tensor.is_cuda for tensor in state.values()), torch.get_rng_state()
+        with preserve_rng(), _refusing_host_reads() if on_gpu else contextlib.nullcontext():
+            spare.update(batch)
+            if on_gpu and not torch.equal(host, torch.get_rng_state()):
+                raise RuntimeError("It draws random numbers on the CPU.")
+        return dict(spare.state_dict())
+
+    def _record(self, inputs: list[Tensor], structure: optree.PyTreeSpec) -> _Recording:
+        counters, factors = self._counters(), [scheduler.factors for scheduler in self._schedulers]
+        for scheduler in self._schedulers:  # A rate both set and used within an update would be fixed. Now it fails.
+            scheduler.factors = [lambda step: math.nan] * len(scheduler.factors)
+        try:
+            run, outputs = self._capture(lambda: self._agent.update(structure.unflatten(inputs)))
+        finally:
+            for scheduler, own in zip(self._schedulers, factors, strict=True):
+                scheduler.factors = own
+        counts = [now - then for now, then in zip(self._counters(), counters, strict=True)]
+        if any(count > 1 and part.period != 1 for part, count in zip(self._delays, counts, strict=False)):
+            raise RuntimeError("It calls a delayed part more than once.")
+        self._set_counters(counters)
+        return _Recording(inputs, run, outputs, counts)
+
+    def _replay(self, recording: _Recording, leaves: list[Tensor]) -> Update:
+        for fixed, leaf in zip(recording.inputs, leaves, strict=True):
+            fixed.copy_(leaf)
+        recording.run()
+        self._set_counters([now + count for now, count in zip(self._counters(), recording.counts, strict=True)])
+        return recording.outputs
+
+    def _counters(self) -> list[int]:
+        return [part.calls for part in self._delays] + [scheduler.steps for scheduler in self._schedulers]
+
+    def _set_counters(self, values: list[int]) -> None:
+        for part, calls in zip(self._delays, values, strict=False):
+            part.calls = calls
+        for scheduler, steps in zip(self._schedulers, values[len(self._delays) :], strict=True):
+            scheduler.load_state_dict({"steps": torch.tensor(steps)})
+
+
+@contextlib.contextmanager
+def _refusing_host_reads() -> Iterator[None]:
+    before = torch.cuda.get_sync_debug_mode()
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        yield
+    finally:
+        torch.cuda.set_sync_debug_mode(before)

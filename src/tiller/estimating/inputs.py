@@ -1,0 +1,91 @@
+"""The policies to be judged, and the logs as each of them reads them."""
+
+import dataclasses
+import os
+from collections.abc import Sequence
+from typing import NamedTuple, cast
+
+from tiller.agents import CONFIGS
+from tiller.core import AgentConfig, Box, EncoderFactory, Policy, TillerError, spec_leaves, team_members
+from tiller.core.messages import listed
+from tiller.data import Columns, Dataset
+from tiller.data.columns import flag
+from tiller.data.io.load import DataSource, as_dataset
+from tiller.data.plant.agent_view import agent_view
+from tiller.data.spec_matching import conform_to_specs
+from tiller.envs.episodes import policy_device
+from tiller.runs import Run, load_policy
+from tiller.runs.config_file import inherited_columns, inherited_task
+from tiller.runs.run import RunSource, open_checkpoint
+from tiller.tasks import TaskSource
+from tiller.tasks.features import require_same_policy
+from tiller.tasks.policy import TaskPolicy
+
+_FEWEST_EPISODES = 5
+
+
+class Candidate(NamedTuple):
+    name: str
+    policy: Policy
+    run: Run | None = None
+    step: int = 0
+
+
+def open_subject(
+    given: RunSource | Policy, number: int, agent: type[AgentConfig] | None, encoder: EncoderFactory | None
+) -> Candidate:
+    if hasattr(given, "act"):
+        candidate = Candidate(f"policy {number}", cast(Policy, given))
+    elif not isinstance(given, str | os.PathLike):
+        raise TillerError(f"Each thing to estimate is a run or a policy, and not a {type(given).__name__}.")
+    else:
+        run, checkpoint = Run(given), open_checkpoint(given, "policy")
+        # The user's own code goes only to the runs that need it, so that they can be ranked beside built-in ones.
+        agent = None if checkpoint.manifest["agent"] in CONFIGS else agent
+        encoder = encoder if checkpoint.manifest["own_encoder"] else None
+        policy = load_policy(checkpoint.path, agent=agent, encoder=encoder)
+        candidate = Candidate(os.fspath(given), policy, run, checkpoint.manifest["step"])
+    specs, device = candidate.policy.specs, policy_device(candidate.policy)
+    if team_members(specs):
+        raise TillerError(f"{candidate.name} is a team, and only a lone agent's value can be estimated. Use eval.")
+    if any(isinstance(leaf, Box) and leaf.is_image for leaf in spec_leaves(specs.observation).values()):
+        raise TillerError(f"{candidate.name} observes images, which the estimators cannot predict. Use eval.")
+    if device is not None and device.type != "cpu":
+        raise TillerError(f"{candidate.name} is on {device}, and estimates are made on the CPU. Call .cpu() on it.")
+    return candidate
+
+
+def read_logs(
+    data: DataSource, columns: Columns | None, task: TaskSource | None, candidates: Sequence[Candidate]
+) -> Dataset:
+    """The logs, read as the runs read theirs."""
+    own = [each.policy.task.to_dict() for each in candidates if isinstance(each.policy, TaskPolicy)]
+    if task is None and any(each != own[0] for each in own):
+        raise TillerError("These runs have different tasks. Name the one to judge them by, with --task.")
+    task = inherited_task({"task": own[0]} if own else {}, data, task)
+    readings = [inherited_columns(candidate.run.config, data, columns) for candidate in candidates if candidate.run]
+    meanings = {dataclasses.replace(each, observation=(), action=(), next_observation=()) for each in readings}
+    if len(meanings) > 1:
+        differing = [name for name in vars(Columns()) if len({repr(vars(each)[name]) for each in meanings}) > 1]
+        differing = [flag(name) for name in differing if not name.startswith("_")]
+        raise TillerError(f"These runs read their logs differently. Say how to read them now: {listed(differing)}.")
+    logs = as_dataset(data, readings[0] if readings else columns, task)
+    if logs.episodes < _FEWEST_EPISODES:
+        option = "the task's `episode`" if logs.task else "--columns.episode-length"
+        raise TillerError(
+            f"An estimate needs at least {_FEWEST_EPISODES} episodes, to hold some out and resample the rest, and"
+            f" {logs.source} has {logs.episodes}. A long table can be cut up with {option}."
+        )
+    return logs
+
+
+def as_seen_by(candidate: Candidate, logs: Dataset) -> tuple[Policy, Dataset]:
+    """The policy to judge, and the logs in its terms. Under a task, its history and its moves are what make a state."""
+    policy = candidate.policy
+    if not isinstance(policy, TaskPolicy):
+        return policy, conform_to_specs(logs, policy.specs, candidate.name)
+    assert logs.task is not None
+    logs = dataclasses.replace(logs, task=(task := dataclasses.replace(logs.task, history=policy.task.history)))
+    require_same_policy(task, policy.task, candidate.name)
+    view = agent_view(dataclasses.replace(logs, limit_excess=None))
+    return policy.policy, dataclasses.replace(view, observations=view.observations[:])

@@ -1,0 +1,60 @@
+"""Episodes that a policy plays in the learned dynamics."""
+
+import operator
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tiller.core import Policy
+from tiller.core.trees import map_tree
+from tiller.estimating.value import Discounting, ReturnTable
+from tiller.models.dynamics import Dynamics
+from tiller.models.transitions import MEMBERS
+
+_MOST_GROUPS, _LEAST_SHARE, _NOTED_EACH_STEP, _NOTED = 50, 1 / 8, 64, 1000
+
+
+class ModelRollouts(NamedTuple):
+    table: ReturnTable
+    """With a leading axis of members. Episodes from one logged start are in one group."""
+    visited: Tensor
+    """The features of states and actions, drawn as often as they count towards the value."""
+
+
+@torch.no_grad()
+def roll_out(policy: Policy, dynamics: Dynamics, discounting: Discounting, episodes: int) -> ModelRollouts:
+    """Each member plays `episodes` episodes, from the same logged starts."""
+    transitions, code = dynamics.transitions, dynamics.transitions.code
+    number = torch.arange(episodes)
+    start = number % len(transitions.starts)
+    groups = min(episodes, len(transitions.starts), _MOST_GROUPS)
+    states, reward = transitions.starts[start].expand(MEMBERS, -1, -1), torch.zeros(MEMBERS, episodes)
+    running, memory = torch.ones(MEMBERS, episodes, dtype=torch.bool), policy.initial_state(MEMBERS * episodes)
+    sums = torch.zeros(discounting.horizon, 3, MEMBERS, groups, dtype=torch.float64)
+    visited, chances = [], []
+    for time, weight in enumerate(discounting.weights):
+        decision = policy.act(code.step(states.flatten(0, 1), reward.flatten()), memory)
+        actions = transitions.action_features(decision.action).unflatten(0, running.shape)
+        noted = running.nonzero()[torch.randint(int(running.sum()), (_NOTED_EACH_STEP,))].unbind(1)
+        visited.append(torch.cat([code.features(states[noted]), actions[noted]], -1))
+        chances.append(weight * float(running.float().mean()) * len(number) / _followed(episodes, weight))
+
+        states, reward, ended = dynamics.sample(states, actions)
+        counts = torch.stack([reward * running, running, ended & running]).double()
+        sums[time].index_add_(2, start[number] % groups, counts)
+        running, memory = running & ~ended, decision.state
+        kept = running.any(0) & (number < _followed(episodes, weight * discounting.gamma))
+        if not kept.any():
+            break
+        if not kept.all():
+            number, states, reward, running = number[kept], states[:, kept], reward[:, kept], running[:, kept]
+            memory = map_tree(operator.itemgetter(kept.repeat(MEMBERS)), memory)
+    drawn = torch.multinomial(torch.tensor(chances).repeat_interleave(_NOTED_EACH_STEP), _NOTED, replacement=True)
+    return ModelRollouts(ReturnTable(*np.moveaxis(sums.numpy(), 0, -1)), torch.cat(visited)[drawn])
+
+
+def _followed(episodes: int, weight: float) -> float:
+    """Late steps count for little, so fewer episodes are followed there. The tally takes the others as cut short."""
+    return episodes * min(max(2 * weight, _LEAST_SHARE), 1)

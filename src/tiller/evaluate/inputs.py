@@ -1,0 +1,29 @@
+"""What a command plays: a policy, and the environment it belongs in."""
+
+from typing import cast
+
+from tiller.core import AgentConfig, EncoderFactory, Policy, TillerError
+from tiller.envs import EnvOptions, with_options
+from tiller.envs.ids import require_no_import
+from tiller.envs.making import EnvSource
+from tiller.runs import Run, load_policy
+from tiller.runs.run import RunSource
+
+
+def policy_and_env(
+    subject: RunSource | Policy, env: EnvSource | None, agent: type[AgentConfig] | None, encoder: EncoderFactory | None
+) -> tuple[Policy, EnvSource]:
+    """For a run, `env` defaults to the one it was trained with, and gets the run's `EnvOptions`."""
+    if hasattr(subject, "act"):
+        return cast(Policy, subject), require_env(env)
+    config = Run(subject).config
+    if env is None:
+        require_no_import(config["env"])
+    policy = load_policy(subject, agent=agent, encoder=encoder)
+    return policy, with_options(require_env(env or config["env"]), EnvOptions(**config["env_options"]))
+
+
+def require_env(env: EnvSource | None) -> EnvSource:
+    if env is None:
+        raise TillerError("There is no environment on record to play in. Name one with --env.")
+    return env

@@ -1,0 +1,1 @@
+"""Models of a system's dynamics, fitted to its logs."""

@@ -1,0 +1,1 @@
+"""Dreamer's world model, and the policy that acts from it."""

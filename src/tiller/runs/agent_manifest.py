@@ -1,0 +1,71 @@
+"""What a checkpoint records so that its agent can be built again, with no import path and no pickle."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import pydantic
+
+from tiller.agents import CONFIGS
+from tiller.core import Agent, AgentConfig, EncoderFactory, Setup, Specs, TillerError, preserve_rng
+from tiller.core.specs import spec_from_json, spec_to_json
+from tiller.tasks import Task
+
+
+def agent_name(config_type: type[AgentConfig]) -> str:
+    """The command's name for a built-in agent, and the bare class name for any other."""
+    return next((name for name, known in CONFIGS.items() if known is config_type), config_type.__name__)
+
+
+def agent_manifest(config: AgentConfig, setup: Setup, task: Task | None) -> dict[str, Any]:
+    try:
+        settings = pydantic.TypeAdapter(type(config)).dump_python(config, mode="json")
+    except (pydantic.PydanticUserError, ValueError):
+        raise TillerError(
+            f"{type(config).__name__} must be a dataclass of numbers, text and tuples, to be saved."
+        ) from None
+    return {
+        "agent": agent_name(type(config)),
+        "settings": settings,
+        "own_encoder": setup.encoder is not None,
+        "specs": {part: spec_to_json(spec) for part, spec in vars(setup.specs).items()},
+        "task": task and task.to_dict(),
+    }
+
+
+def recorded_task(manifest: Mapping[str, Any]) -> Task | None:
+    task = manifest.get("task")
+    return None if task is None else Task.from_dict(task)
+
+
+def read_specs(manifest: Mapping[str, Any]) -> Specs:
+    return Specs(**{part: spec_from_json(spec) for part, spec in manifest["specs"].items()})
+
+
+def agent_from_manifest(
+    manifest: Mapping[str, Any], config_type: type[AgentConfig] | None, encoder: EncoderFactory | None
+) -> Agent:
+    """An untrained agent with the shapes of the one described. The user must hand over any code of their own."""
+    config = read_config(manifest, config_type, encoder)
+    with preserve_rng():
+        return config.build(Setup(specs=read_specs(manifest), updates=1, encoder=encoder))
+
+
+def read_config(
+    manifest: Mapping[str, Any], config_type: type[AgentConfig] | None, encoder: EncoderFactory | None
+) -> AgentConfig:
+    name = manifest["agent"]
+    config_type = config_type or CONFIGS.get(name)
+    if config_type is None:
+        raise TillerError(
+            f"This run trained {name}, which is not built in, and opening a run never imports code."
+            f" Pass the class: --agent MODULE:{name}, or agent={name} in Python."
+        )
+    if agent_name(config_type) != name:
+        raise TillerError(f"This run trained {name}, not {agent_name(config_type)}.")
+    if manifest["own_encoder"] != (encoder is not None):
+        fix = "with an encoder of your own. Pass it again" if encoder is None else "without an encoder. Leave it out"
+        raise TillerError(f"This run was trained {fix} (--encoder MODULE:NAME, or encoder= in Python).")
+    try:
+        return pydantic.TypeAdapter(config_type).validate_python(manifest["settings"])
+    except pydantic.ValidationError as error:
+        raise TillerError(f"The saved settings do not fit {config_type.__name__}: {error}") from None

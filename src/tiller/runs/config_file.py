@@ -1,0 +1,85 @@
+"""A run's config.json: how it is written, and what a later run inherits from it."""
+
+import dataclasses
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from tiller.core import TillerError
+from tiller.core.atomic import write_atomic
+from tiller.core.distributed.collectives import all_reduce_max, barrier, rank, world_size
+from tiller.data import Columns, Dataset
+from tiller.data.columns import given_options
+from tiller.data.io.load import DataSource, own_task
+from tiller.envs.making import EnvSource
+from tiller.runs.agent_manifest import recorded_task
+from tiller.runs.options import config_toml
+from tiller.runs.provenance import add_provenance
+from tiller.runs.run import Run
+from tiller.runs.serialization import write_json
+from tiller.tasks import Task, TaskSource, as_task
+from tiller.tasks.features import require_same_policy
+
+
+def describe_sources(source: DataSource | None, data: Dataset | None, env: EnvSource | None) -> dict[str, Any]:
+    origin = {} if source is None else _origin(source)
+    in_code = {"data": data and not origin, "env": callable(env)}
+    return origin | {
+        "passed_in_code": [name for name, found in in_code.items() if found],
+        "column_order": dict(data.parts) if data else {},
+        "logged_return": float(data.returns.mean()) if data and not (data.task and data.task.time) else None,
+    }
+
+
+def write_config(path: Path, record: Mapping[str, Any], step: int, machine: Mapping[str, Any]) -> Run:
+    if not rank():
+        add_provenance(path, step, record, {**machine, "ranks": world_size()})
+        write_atomic(path / "config.toml", config_toml(record).encode())
+        if record["task"]:
+            write_atomic(path / "task.toml", tomli_w.dumps(record["task"]).encode())
+        write_json(path / "config.json", record)
+    barrier()
+    if all_reduce_max(not (path / "config.json").exists()):
+        raise TillerError(f"Not every rank can see {path}. --out must be a folder that all the hosts share.")
+    return Run(path)
+
+
+def inherited_columns(record: Mapping[str, Any], data: DataSource | None, given: Columns | None) -> Columns:
+    """How to read `data` for an earlier run: its own logs as it did, with what is `given` on top.
+
+    Another file of the same kind, such as the next month's, is read in that way too, unless anything is given.
+    """
+    changes = given_options(given or Columns())
+    if record.get("data") and isinstance(data, str | os.PathLike):
+        then, now = Path(record["data"]).resolve(), Path(data).expanduser().resolve()
+        if then == now or (not changes and then.suffix and then.suffix.lower() == now.suffix.lower()):
+            return Columns(**record["columns"] | changes)
+    return given or Columns()
+
+
+def inherited_task(record: Mapping[str, Any], data: DataSource | None, given: TaskSource | None) -> Task | None:
+    """The task `given`, or else that of a store or of an earlier run. That run settles what the task leaves open."""
+    task, earlier = as_task(given) or own_task(data), recorded_task(record)
+    if task is None or earlier is None:
+        return task or earlier
+    return dataclasses.replace(task, period=task.period or earlier.period, history=task.history or earlier.history)
+
+
+def require_same_task(task: Task | None, record: Mapping[str, Any] | None, owner: str = "the earlier run") -> None:
+    earlier = recorded_task(record or {})
+    if task and earlier:
+        require_same_policy(task, earlier, owner)
+    elif record and (task or earlier):
+        raise TillerError(f"Only one of these logs and {owner} has a task, so the policy would not fit them.")
+
+
+def _origin(data: DataSource) -> dict[str, Any]:
+    """The options that read the same logs again from any directory. There are none for logs made in code."""
+    if isinstance(data, str | os.PathLike):
+        return {"data": str(Path(data).expanduser().absolute())}
+    if isinstance(data, Dataset) and os.path.exists(data.source):  # noqa: PTH110 (a source need not be a valid path)
+        return {"data": str(Path(data.source).absolute()), "columns": dataclasses.asdict(Columns(**data.columns))}
+    return {}

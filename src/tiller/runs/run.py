@@ -1,0 +1,143 @@
+"""A run folder: its config, metrics and checkpoints."""
+
+import contextlib
+import json
+import logging
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, TypeAlias, cast
+
+import filelock
+from torch import nn
+
+from tiller.core import AgentConfig, EncoderFactory, Policy, TillerError
+from tiller.core.atomic import write_atomic
+from tiller.core.distributed import collectives
+from tiller.runs.agent_manifest import agent_from_manifest, recorded_task
+from tiller.runs.checkpoints import Checkpoint, checkpoint_path, list_checkpoints, newest_whole
+from tiller.runs.serialization import read_json
+from tiller.tasks.policy import with_task
+
+_log = logging.getLogger("tiller")
+RunSource: TypeAlias = str | os.PathLike[str]
+
+
+class Run:
+    """A folder that `train` wrote. It serves wherever a path does.
+
+    The paths RUN/checkpoints/STEP and RUN/checkpoints/best name the run as it was at that checkpoint.
+    """
+
+    def __init__(self, path: RunSource) -> None:
+        self._given = self.path = Path(path)
+        if self.path.parent.name == "checkpoints" and not (self.path / "config.json").is_file():
+            self.path = self.path.parents[1]
+        if not (self.path / "config.json").is_file():
+            raise TillerError(f"There is no run at {self._given}: it has no config.json.")
+
+    def __fspath__(self) -> str:
+        return str(self._given)
+
+    def __repr__(self) -> str:
+        return f"Run({str(self._given)!r})"
+
+    @property
+    def config(self) -> dict[str, Any]:
+        """Every setting of the run, with the defaults filled in."""
+        return read_json(self.path / "config.json", "agent", "settings", "env", "env_options")
+
+    @property
+    def provenance(self) -> list[dict[str, Any]]:
+        """The command, code and machine behind the start of the run, and behind each time it was resumed."""
+        return read_json(self.path / "provenance.json", "starts")["starts"]
+
+    @property
+    def metrics(self) -> list[dict[str, Any]]:
+        """The rows logged so far, one for each step that has any."""
+        path = self.path / "metrics.jsonl"
+        try:
+            return [json.loads(line) for line in path.read_bytes().split(b"\n")[:-1]]  # A kill may cut the last line.
+        except (OSError, ValueError) as error:
+            raise TillerError(f"{path} is missing or damaged: {error}") from None
+
+    @property
+    def checkpoints(self) -> list[Path]:
+        """The folders of the checkpoints kept, oldest first."""
+        return list_checkpoints(self.path / "checkpoints")
+
+    @property
+    def best(self) -> Path | None:
+        """The checkpoint with the highest evaluation, or None if there has been none."""
+        best = newest_whole(self.checkpoints).manifest["best"] if self.checkpoints else None
+        return checkpoint_path(self.path / "checkpoints", best["step"]) if best else None
+
+
+def require_unused(path: Path) -> None:
+    if (
+        not collectives.rank()
+        and path.exists()
+        and (not path.is_dir() or any(each.name != ".lock" for each in path.iterdir()))
+    ):
+        hint = f", or carry on with `tiller resume {path}`" if (path / "config.json").exists() else ""
+        raise TillerError(f"{path} is already in use, and nothing is overwritten. Choose another --out{hint}.")
+
+
+@contextlib.contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Keep every other trainer out of a folder. The system lets go of the lock if this process dies."""
+    if collectives.rank():  # The first rank holds it for all.
+        yield
+        return
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+        held = filelock.FileLock(path / ".lock").acquire(blocking=False)
+    except filelock.Timeout:
+        raise TillerError(f"Another process is training in {path}.") from None
+    except OSError as error:
+        raise TillerError(f"Cannot train in {path}: {error}") from None
+    with held:
+        yield
+
+
+def begin_run(path: Path, source_archive: bytes) -> None:
+    """Write the first files of a new run into its locked folder."""
+    try:
+        (path / "metrics.jsonl").touch(exist_ok=False)  # Another run may have used the folder since it was checked.
+    except OSError as error:
+        raise TillerError(f"Cannot start a run in {path}: {error}") from None
+    write_atomic(path / "source.zip", source_archive)
+
+
+def open_checkpoint(source: RunSource, *names: str) -> Checkpoint:
+    """The checkpoint that `source` names, or else the run's newest in which the files `names` are whole."""
+    run, given = Run(source), Path(source)
+    if not run.checkpoints:
+        raise TillerError(f"{run.path} has no checkpoint: its training stopped before the first one.")
+    if given != run.path:
+        chosen = run.best if given.name == "best" else given
+        if chosen is None:
+            raise TillerError(f"{run.path} has no best checkpoint, since it was never evaluated.")
+        if chosen not in run.checkpoints:
+            raise TillerError(f"{given} is not kept. There are: {', '.join(path.name for path in run.checkpoints)}.")
+        return newest_whole([chosen], *names)
+    checkpoint = newest_whole(run.checkpoints, *names)
+    if not checkpoint.manifest["finished"]:
+        _log.warning(f"Using the checkpoint at step {checkpoint.manifest['step']:,}, before {run.path} had finished.")
+    return checkpoint
+
+
+def load_policy(
+    run: RunSource, *, agent: type[AgentConfig] | None = None, encoder: EncoderFactory | None = None
+) -> Policy:
+    """The policy of a run's newest checkpoint: an `nn.Module` on the CPU, in eval mode, computing in float32.
+
+    Nothing in the folder is executed or imported, so a run of your own `agent` or `encoder` needs it passed again.
+    """
+    checkpoint = open_checkpoint(run, "policy")
+    policy = cast(nn.Module, agent_from_manifest(checkpoint.manifest, agent, encoder).policy)
+    try:
+        policy.load_state_dict(checkpoint.tensors("policy"))
+    except RuntimeError as error:
+        raise TillerError(f"The tensors in {checkpoint.path} do not fit the policy: {error}") from None
+    return with_task(cast(Policy, policy.eval()), recorded_task(checkpoint.manifest))

@@ -1,0 +1,29 @@
+"""Refuses an agent that cannot use the budgets, the logs or the environment that it is given."""
+
+from tiller.core import Agent, AgentConfig, TillerError, preserve_rng
+from tiller.core.batch_requests import traits_of
+from tiller.envs.making import require_fit
+from tiller.envs.task_adapter import adapted
+from tiller.runs.agent_manifest import agent_name
+from tiller.runs.options import TrainOptions
+from tiller.tasks.policy import with_task
+from tiller.training.inputs import Inputs
+
+
+def require_trainable(agent: Agent, config: AgentConfig, inputs: Inputs, options: TrainOptions) -> None:
+    name, traits, data = agent_name(type(config)), traits_of(agent.sampling), inputs.dataset
+    if traits.kind == "rollouts":
+        if data:
+            raise TillerError(f"{name} learns only from its own fresh steps. Use --env-steps, without --data.")
+    elif traits.replay is None and options.env_steps:
+        raise TillerError(f"{name} learns only from logs. Use --data and --updates, without --env-steps.")
+    elif traits.seed_replay and not (data or options.init):
+        raise TillerError(f"{name} starts from logs (--data PATH) or from an earlier run (--init RUN).")
+    elif traits.replay and traits.replay.priority and traits.kind != "transitions":
+        raise TillerError(f"{name} has no TD errors to prioritise by. Leave --agent.replay.priority at 0.")
+    only_clones = name == "bc" and traits.best_fraction == 1
+    if data and data.summary and data.summary.baseline_reward is None and not only_clones:
+        raise TillerError(f"{name} needs rewards, and the log has no reward column. Add `reward` to the task.")
+    if inputs.task and inputs.env is not None:
+        with preserve_rng():
+            require_fit(adapted(with_task(agent.policy, inputs.task), inputs.env).specs, inputs.env)

@@ -1,0 +1,1 @@
+"""What happens between updates: metrics, evaluations, checkpoints and progress."""

@@ -1,0 +1,85 @@
+"""The logs and the environment of a run, read once and checked against each other."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from tiller.core import Specs
+from tiller.data import Dataset
+from tiller.data.diagnostics import outside_space
+from tiller.data.io.load import DataSource, as_dataset
+from tiller.data.plant.agent_view import agent_view
+from tiller.data.spec_matching import conform_to_specs
+from tiller.data.split import train_validation_split
+from tiller.envs import with_options
+from tiller.envs.making import EnvSource, env_name, require_fit, specs_from_env
+from tiller.envs.video import require_recordable
+from tiller.runs.agent_manifest import read_specs
+from tiller.runs.config_file import describe_sources, require_same_task
+from tiller.runs.options import TrainOptions
+from tiller.tasks import Task
+from tiller.tasks.features import agent_specs
+
+_log = logging.getLogger("tiller")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Inputs:
+    specs: Specs
+    env: EnvSource | None
+    task: Task | None
+    dataset: Dataset | None
+    train: Dataset | None
+    """The episodes to learn from, as the agent sees them. `validation` has the others."""
+    validation: Dataset | None
+    fingerprint: str | None
+    """Of the logs as they were read, before they were conformed to `specs`."""
+    sources: Mapping[str, Any]
+    """Where the logs and the environment came from, as config.json records it."""
+
+
+def load_inputs(
+    data: DataSource | None, env: EnvSource | None, options: TrainOptions, earlier: Mapping[str, Any] | None
+) -> Inputs:
+    """`earlier` is the manifest of a run that is resumed or started from."""
+    wrapped = None if env is None else with_options(env, options.env_options)
+    if options.video and wrapped:
+        require_recordable(wrapped, options.video)
+    dataset = None if data is None else as_dataset(data, options.columns, options.task)
+    task, fingerprint = (dataset.task, dataset.fingerprint) if dataset else (None, None)
+    require_same_task(task, earlier)
+    if dataset and task:
+        specs, warnings = agent_specs(task), dataset.warnings
+    else:
+        specs, dataset, warnings = _agree_on_specs(dataset, wrapped, read_specs(earlier) if earlier else None)
+    for warning in warnings:
+        _log.warning(warning)
+    train, validation = train_validation_split(dataset, options.held_out, has_env=env is not None)
+    return Inputs(
+        specs=specs,
+        env=wrapped,
+        task=task,
+        dataset=dataset,
+        train=train and agent_view(train, dataset),
+        validation=validation and agent_view(validation, dataset),
+        fingerprint=fingerprint,
+        sources=describe_sources(data, dataset, env),
+    )
+
+
+def _agree_on_specs(
+    dataset: Dataset | None, env: EnvSource | None, specs: Specs | None
+) -> tuple[Specs, Dataset | None, tuple[str, ...]]:
+    """An earlier run's `specs` win over the environment's, and those win over what the logs suggest."""
+    owner, declared = "the earlier run", None if env is None else specs_from_env(env)
+    if env is not None and specs:
+        require_fit(specs, env)
+    elif env is not None:
+        specs, owner = declared, env_name(env)
+    if dataset is None:
+        assert specs is not None
+        return specs, None, ()
+    dataset = conform_to_specs(dataset, specs, owner) if specs else dataset
+    outliers = outside_space(dataset, declared.observation) if declared else ()
+    return dataset.specs, dataset, (*dataset.warnings, *outliers)

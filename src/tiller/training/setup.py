@@ -1,0 +1,113 @@
+"""From settings and inputs to an agent on its device, and to the options that the run records."""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import torch
+
+from tiller import nn, optim
+from tiller.core import Agent, AgentConfig, Box, EncoderFactory, Setup, preserve_rng, seed_everything, spec_leaves
+from tiller.core.batch_requests import traits_of
+from tiller.core.distributed.collectives import all_gather_object, rank
+from tiller.core.runtime.devices import require_computable, resolve_device, use_threads
+from tiller.data.plant.agent_view import agent_view
+from tiller.data.split import USUAL_SHARE
+from tiller.nn.layers.kernels import Kernel
+from tiller.runs.agent_manifest import agent_manifest
+from tiller.runs.options import TrainOptions
+from tiller.training.checks import require_trainable
+from tiller.training.config import default_updates
+from tiller.training.hooks.trackers import require_installed
+from tiller.training.inputs import Inputs
+
+
+@dataclasses.dataclass(frozen=True)
+class Runtime:
+    device: torch.device
+    seed: int
+    cleanup: contextlib.ExitStack
+    """Holds what must be closed or undone when the run ends."""
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Learner:
+    """An agent, with what it was built from."""
+
+    agent: Agent
+    config: AgentConfig
+    setup: Setup
+    options: TrainOptions
+    """The run's options, with every value that was left open filled in."""
+    manifest: Mapping[str, Any]
+    device: torch.device
+    kernel: Kernel
+
+    def spare_agent(self) -> Agent:
+        """A second agent of the same shape, on which updates can be tried without changing the first."""
+        with preserve_rng(), torch.device(self.device):
+            return _with_kernel(self.config.build(self.setup), self.kernel)
+
+
+@contextlib.contextmanager
+def open_runtime(options: TrainOptions) -> Iterator[Runtime]:
+    """Choose the device and seed the generators. On leaving, the caller's generators and threads are restored."""
+    device = resolve_device(options.device)
+    require_installed(options.trackers)
+    with preserve_rng(), contextlib.ExitStack() as cleanup:
+        if device.type == "cuda":
+            cleanup.enter_context(torch.cuda.device(device))
+        seeds = all_gather_object(seed_everything(options.seed))
+        yield Runtime(device, seeds[0 if options.seed is None else rank()], cleanup)
+
+
+def build_learner(
+    config: AgentConfig, inputs: Inputs, options: TrainOptions, runtime: Runtime, encoder: EncoderFactory | None
+) -> Learner:
+    dataset, task, updates = inputs.dataset, inputs.task, options.updates
+    if dataset and not updates and not options.env_steps:
+        updates = default_updates(config, dataset.steps, has_task=task is not None)
+    require_computable(inputs.specs, runtime.device)
+    setup = Setup(
+        specs=inputs.specs,
+        updates=updates or 0,
+        env_steps=options.env_steps or 0,
+        statistics=agent_view(dataset).statistics if dataset else None,
+        encoder=encoder,
+    )
+    seed_everything(runtime.seed)  # Again, since making the environment may have drawn numbers.
+    with torch.device(runtime.device):
+        agent = config.build(setup)
+    manifest = agent_manifest(config, setup, task)
+    require_trainable(agent, config, inputs, options)
+
+    threads = options.threads or _default_threads(agent, setup)
+    runtime.cleanup.enter_context(use_threads(threads))
+    kernel = nn.choose_kernel(options.precision, runtime.device)
+    # The share is recorded, so that the split stays the same if the run is resumed with an environment.
+    held_out = USUAL_SHARE if inputs.validation and options.held_out is None else options.held_out
+    options = dataclasses.replace(
+        options, seed=runtime.seed, updates=updates, held_out=held_out, threads=threads, task=manifest["task"]
+    )
+    return Learner(
+        agent=_with_kernel(agent, kernel),
+        config=config,
+        setup=setup,
+        options=options,
+        manifest=manifest,
+        device=runtime.device,
+        kernel=kernel,
+    )
+
+
+def _default_threads(agent: Agent, setup: Setup) -> int:
+    """One thread for small batches of vectors, which gain nothing from more. Otherwise torch's number, up to 8."""
+    images = any(isinstance(leaf, Box) and leaf.is_image for leaf in spec_leaves(setup.specs.observation).values())
+    return min(torch.get_num_threads(), 8) if images or traits_of(agent.sampling).batch_steps > 1024 else 1
+
+
+def _with_kernel(agent: Agent, kernel: Kernel) -> Agent:
+    for module in optim.find_modules(agent):
+        nn.use_kernel(module, kernel)
+    return agent

@@ -1,0 +1,48 @@
+import dataclasses
+
+import pytest
+
+from tiller.estimating.confidence import ValueWithMargin
+from tiller.estimating.fqe import Fitted
+from tiller.estimating.verdict import Findings, judge
+from tiller.models.transitions import FitDiagnostics
+
+SOUND = FitDiagnostics(True, 1.0)
+BETTER = Findings(
+    episodes=100,
+    behaviour=ValueWithMargin(10, 3),
+    rollouts=ValueWithMargin(20, 4),
+    plain_gain=30,
+    dynamics=SOUND,
+    fitted=Fitted(ValueWithMargin(22, 3), SOUND),
+    outside=0.01,
+)
+
+
+@pytest.mark.parametrize(
+    ("changes", "verdict", "interval", "warning"),
+    [
+        ({}, "better", (16, 24), None),
+        ({"behaviour": ValueWithMargin(14.9, 3)}, "better", (16, 24), None),  # Margins of 3 and 4 make one of 5.
+        ({"behaviour": ValueWithMargin(15.1, 3)}, "cannot tell", (16, 24), None),
+        ({"behaviour": ValueWithMargin(25.1, 3), "plain_gain": -1}, "worse", (16, 24), None),
+        ({"plain_gain": -1}, "cannot tell", (16, 24), "The discount decides"),
+        ({"fitted": Fitted(ValueWithMargin(40, 3), SOUND)}, "better", (16, 40), "disagree"),
+        ({"fitted": Fitted(ValueWithMargin(9, 3), SOUND)}, "cannot tell", (9, 24), "disagree"),
+        (
+            {"fitted": Fitted(ValueWithMargin(9, 30), FitDiagnostics(False, 1))},
+            "better",
+            (16, 24),
+            "Q evaluation has not converged",
+        ),
+        ({"fitted": Fitted(ValueWithMargin(9, 30), FitDiagnostics(True, 3))}, "better", (16, 24), "3.0 times"),
+        ({"dynamics": FitDiagnostics(False, 1)}, "cannot tell", (16, 24), "model has not converged"),
+        ({"dynamics": FitDiagnostics(True, 3)}, "cannot tell", (16, 24), "held-out"),
+        ({"outside": 0.6}, "cannot tell", (16, 24), "support: 60%"),
+        ({"episodes": 19}, "cannot tell", (16, 24), "19 episodes"),
+    ],
+)
+def test_the_verdict_and_its_warnings(changes, verdict, interval, warning):
+    found = judge("run", dataclasses.replace(BETTER, **changes))
+    assert (found.value, found.verdict, (found.low, found.high)) == (20, verdict, interval)
+    assert [warning in each for each in found.warnings] == ([True] if warning else [])
