@@ -98,6 +98,6 @@ def test_the_code_on_a_page_runs(page, tmp_path, monkeypatch):
         elif language == "sh":
             for line in code.splitlines():
                 run_command(line.replace("--to logs/pendulum-v0", "--to logs/again-v0"))
-        elif "check_agent" not in code:
+        elif language != "text" and "check_agent" not in code:
             exec(code.replace('out="runs/', 'out="python/'), names)
     assert list(Path("runs").rglob("policy.safetensors"))

@@ -157,3 +157,11 @@ def test_only_cloning_takes_a_log_with_no_reward(log, tmp_path):
     assert train("bc", log, tmp_path / "bc", task).checkpoints
     with pytest.raises(TillerError, match="reward"):
         train("iql", log, tmp_path / "iql", task)
+
+
+def test_a_position_outside_the_bounds_comes_back_without_a_bump(log, tmp_path):
+    task = tank.task(actions={"valve": {"column": "LIC1.OP", "low": 20, "high": 90, "max_move": 3}})
+    actor, now = tiller.Actor(tiller.load_policy(train("bc", log, tmp_path, task))), tank.readings(TABLE)[0]
+    assert [actor(now | {"valve": at}).item() for at in (0, 100)] == pytest.approx([3, 97])
+    with pytest.raises(TillerError, match=r"'vlave'.*'valve'"):
+        actor({"vlave" if name == "valve" else name: value for name, value in now.items()})

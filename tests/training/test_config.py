@@ -104,7 +104,7 @@ def test_what_an_agent_says_it_needs_names_real_settings(config):
     known = {*names, *(name.split(".")[0] for name in names)}
     for condition, settings in getattr(config, "needs", {}).items():
         assert set(settings) <= known
-        assert condition.removeprefix("not ") in {*known, *tiller.training.config._LACKING}
+        assert condition.removeprefix("not ") in {*known, *tiller.training.unused_settings._LACKING}
 
 
 def test_a_long_run_reports_about_a_hundred_times_and_densely_at_first(tmp_path):

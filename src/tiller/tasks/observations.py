@@ -1,5 +1,6 @@
 """Finding a task's readings in what a caller or an environment gives."""
 
+import difflib
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -55,6 +56,12 @@ def _from_dict(task: Task, given: Mapping[Any, Any]) -> dict[str, Any]:
             found[name] = others[keys[0]]
         elif index is not None and index < np.size(others.get(fold(array), ())):
             found[name] = np.ravel(others[fold(array)])[index]
+    for name in (name for name in task.actions if others and name not in found):
+        known = {fold(word) for each, tag in task.tags.items() for word in (each, tag.column or each)}
+        if near := difflib.get_close_matches(fold(name), others.keys() - known, 1, 0.8):
+            raise TillerError(
+                f"The task has no '{near[0]}', and no position was given for '{name}'. Did you mean that?"
+            )
     return found
 
 

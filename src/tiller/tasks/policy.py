@@ -55,8 +55,10 @@ class TaskPolicy(nn.Module):
         seen = dataclasses.replace(step, observation=self._features(history, torch))
         decision = self.policy.act(seen, state["policy"], explore=explore)
         chosen = decision.action.double()
-        moved = position + chosen.maximum(-self.max_move).minimum(self.max_move)
-        action = torch.where(self.limited, moved, chosen).maximum(self.low).minimum(self.high)
+        wanted = torch.where(self.limited, position + chosen, chosen).maximum(self.low).minimum(self.high)
+        # The move limit comes last, so that a position outside the bounds is brought back without a bump.
+        moved = wanted.maximum(position - self.max_move).minimum(position + self.max_move)
+        action = torch.where(self.limited, moved, wanted)
         reached = {"history": history, "started": torch.ones_like(state["started"]), "position": action}
         return Decision(action=action, state=reached | {"policy": decision.state}, extras=decision.extras)
 

@@ -79,9 +79,9 @@ def test_full_windows_of_a_ring_of_five():
     assert full == {(2, 3, 4), (3, 4, 5), (4, 5, 6)}
 
 
-def histories(lanes):
+def histories(num_envs):
     step = st.tuples(st.integers(-4, 4), st.sampled_from([""] * 6 + ["terminated", "truncated", "idle"]))
-    return st.lists(st.lists(step, min_size=lanes, max_size=lanes), min_size=6, max_size=24)
+    return st.lists(st.lists(step, min_size=num_envs, max_size=num_envs), min_size=6, max_size=24)
 
 
 def play(sampler, history, lane_capacity):
@@ -90,10 +90,10 @@ def play(sampler, history, lane_capacity):
     An episode is a list of (observation, doubled reward, ending). In a lane, a step and each observation that no step
     has left yet take one place each.
     """
-    lanes, fresh = range(len(history[0])), itertools.count(0, 30)
-    places, episodes, firsts = [[] for _ in lanes], [[] for _ in lanes], [next(fresh) for _ in lanes]
+    num_envs, fresh = range(len(history[0])), itertools.count(0, 30)
+    places, episodes, firsts = [[] for _ in num_envs], [[] for _ in num_envs], [next(fresh) for _ in num_envs]
     for steps in history:
-        observations = [firsts[lane] + len(episodes[lane]) for lane in lanes]
+        observations = [firsts[lane] + len(episodes[lane]) for lane in num_envs]
         add(sampler, observations, *zip(*steps, strict=True), masked=True)
         for lane, (reward, ending) in enumerate(steps):
             if ending == "idle":

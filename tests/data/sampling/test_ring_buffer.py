@@ -60,6 +60,6 @@ def test_a_whole_episode_is_stored_as_its_steps_would_be(length):
     assert whole.is_step.sum() == stepwise.is_step.sum()
 
 
-def test_each_lane_needs_room():
+def test_each_environment_needs_room():
     with pytest.raises(TillerError, match="at least 8"):
-        RingBuffer(SPECS, 7, lanes=4)
+        RingBuffer(SPECS, 7, num_envs=4)

@@ -41,7 +41,7 @@ def test_without_final_observations_a_termination_keeps_its_reward_and_a_truncat
 def test_a_wrapped_ring_never_joins_steps_that_did_not_follow_each_other(seed):
     """Observations count up by 1 within an episode and jump by 100 after it. A reward is the observation it led to."""
     random, now = np.random.default_rng(seed), np.array([0.0, 1e5], np.float32)
-    ring, terminals = RingBuffer(Specs(observation=Box((1,)), action=Discrete(2)), capacity=20, lanes=2), set()
+    ring, terminals = RingBuffer(Specs(observation=Box((1,)), action=Discrete(2)), capacity=20, num_envs=2), set()
     for _ in range(60):
         terminated, truncated = random.random((2, 2)) < 0.15
         step = {"observation": now[:, None], "action": now % 2, "reward": now + 1, "next_observation": now[:, None] + 1}

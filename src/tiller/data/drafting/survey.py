@@ -85,7 +85,10 @@ def _on_grid(
         timeline = read_timeline(records, context, context.columns.timezone, None)
     else:
         timeline = Timeline(seconds=np.arange(records.rows, dtype=float), files=np.zeros(records.rows, int))
-    grid = resample(series, timeline, context, period=None, valid={}, paced_by=list(series), settings=list(series))
+    names = list(series)
+    grid = resample(
+        series, timeline, context, period=None, valid={}, paced_by=names, settings=names, is_long=records.is_long
+    )
     return grid.period if time else None, grid.values
 
 

@@ -33,6 +33,7 @@ from tiller.data.plant.stretches import ages_of, run_lengths
 from tiller.data.plant.summary import PlantSummary, summary_warnings, value_warnings
 from tiller.data.plant.time_scales import FEWEST_HISTORY, TimeScales, measure_time_scales
 from tiller.data.plant.timeline import Timeline, read_timeline
+from tiller.tasks.expressions import fold
 from tiller.tasks.observations import split_element
 from tiller.tasks.task import Task
 
@@ -135,7 +136,11 @@ def _read_table(chunks: Iterable[Chunk], task: Task, context: ReadContext) -> _T
         valid=_valid_ranges(task),
         paced_by=task.measurements,
         settings=[*task.setpoints, *task.actions, *task.signals],
+        is_long=records.is_long,
     )
+    for name, tag in task.tags.items():
+        if tag.unit and fold(logged := records.units.get(name, tag.unit)) != fold(tag.unit):
+            context.notes.append(f"The task has '{name}' in {tag.unit}, and the log in {logged}. Nothing is converted.")
     places = records.places
 
     def locate(row: int) -> str:

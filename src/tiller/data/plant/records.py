@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tiller.core.errors import TillerError
+from tiller.core.messages import listed
 from tiller.core.trees import Array
 from tiller.data.io.buffers import GrowableArray
 from tiller.data.io.episodes import ReadContext
@@ -60,6 +61,7 @@ class Records:
         self.units, self.found = dict[str, str](), dict[str, str]()
         """By name, and the column that each name was found in."""
         self.time_unit: str | None = None
+        self.time_name, self.is_long = "", bool(layout.long)
         self.available = dict[str, None]()
         """Every column or, in a log with one reading a row, every tag."""
         self._values = defaultdict[str, GrowableArray](lambda: GrowableArray(context.allocator))
@@ -101,6 +103,11 @@ class Records:
         if not self.rows:
             raise TillerError(f"{source} has no rows of data.")
         series, known = {}, ColumnIndex(self.available, source)
+        if not self._values and not self._layout.long and len(self.available) <= 5:
+            raise TillerError(
+                f"{source} has none of the task's tags among its columns, which are {listed(self.available)}. If it has"
+                " one reading a row, name its `tag` and `value` columns under [long]."
+            )
         kind = "a tag" if self._layout.long else "a column"
         self.found |= {f"the unread {column}": known.require(column, kind)[0] for column in self._layout.unread}
         for name, column in self._layout.columns.items():
@@ -130,12 +137,16 @@ class Records:
 
     def _add_times(self, columns: list[Cells], chunk: Chunk) -> None:
         self.time_unit = self.time_unit or chunk.units.get(columns[0].name) or unit_in_name(columns[0].name)
+        self.time_name = columns[0].name
         if not len(columns[0].array):
             return
         cells = date_with_time(*columns) if len(columns) > 1 else columns[0]
         timeless = cells.array.is_null(nan_is_null=True)
         if cells.is_text:
-            timeless = pc.match_substring_regex(cells.array, r"^\D*$|^[^\d]{12}").fill_null(True)
+            is_prose = pc.match_substring_regex(cells.array, r"^\D{12}")
+            if is_prose.true_count:
+                is_prose = pc.and_not(is_prose, pc.match_substring_regex(cells.array, r"(?i)^[a-z]+day,? "))
+            timeless = pc.or_(is_prose, pc.match_substring_regex(cells.array, r"^\D*$")).fill_null(True)
             cells = dataclasses.replace(
                 cells, array=pc.if_else(timeless, pa.scalar(None, cells.array.type), cells.array)
             )
@@ -145,6 +156,11 @@ class Records:
     def _add_wide(self, columns: Mapping[str, Cells], units: Mapping[str, str], count: int) -> None:
         for column, names in self._wanted(self._columns).items():
             if unit := units.get(column) or unit_in_name(column):
+                if fold(earlier := self.units.get(names[0][0], unit)) != fold(unit):
+                    raise TillerError(
+                        f"{columns[column].file} has '{column}' in {unit}, and an earlier file has it in {earlier}."
+                        " Export them in one unit."
+                    )
                 self.units |= {name: unit for name, _ in names}
             if count:
                 self._put(names, columns[column], range(self.rows, self.rows + count))
@@ -161,7 +177,12 @@ class Records:
         failed = np.zeros(len(which), bool)
         if quality is not None:
             says_bad = pc.match_substring_regex(quality.text(), "(?i)^bad").fill_null(False)
-            failed = says_bad.to_numpy(zero_copy_only=False)
+            failed, codes = says_bad.to_numpy(zero_copy_only=False), quality.text().drop_null().unique().to_pylist()
+            if len(codes := sorted(filter(str.isdecimal, codes))) > 1:
+                self._context.notes.append(
+                    f"The column '{quality.name}' holds the codes {listed(codes)}, whose meaning differs between"
+                    " systems, so they are not used. Leave the bad readings out of the export."
+                )
         for tag, names in self._wanted(ColumnIndex(spellings, tags.file)).items():
             rows = order[bounds[numbers[tag]] : bounds[numbers[tag] + 1]]
             locate = functools.partial(_locate_among, values.locate, rows)

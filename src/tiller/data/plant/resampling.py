@@ -61,6 +61,7 @@ def resample(
     valid: Mapping[str, tuple[float, float]],
     paced_by: Collection[str],
     settings: Collection[str],
+    is_long: bool,
 ) -> Grid:
     """Empties `series` as it goes. The period defaults to the spacing of the fastest of the names `paced_by`.
 
@@ -82,7 +83,7 @@ def resample(
     grid, ticks = _make_grid(list({id(order): order for order in orders.values()}.values()), step)
     latest, repeats = dict[int, Array](), dict[int, int]()
     for name in list(series):
-        order, rows = orders[name], series[name].rows
+        order = orders[name]
         if id(order) not in latest:
             latest[id(order)] = np.searchsorted(order.ticks, ticks, "right") - 1
             repeats[id(order)] = int(np.count_nonzero(np.diff(order.ticks) == 0))
@@ -90,11 +91,17 @@ def resample(
         if repeats[id(order)]:
             _merge_repeats(values, order, name, timeline, context)
         lasts = 1.5 * spacings[name] if spacings[name] > 1.5 * step else step
-        if name in settings and (rows is not None or lasts > step) and _is_recorded_on_change(values, len(ticks)):
-            lasts = np.inf
-        if lasts > step:
-            how = "only when it changes" if lasts == np.inf else f"every {spacings[name] / _TICKS:g} s"
-            context.notes.append(f"'{name}' is recorded {how}, so each value is held until the next.")
+        # A column that is filled at every step is not recorded on change, even if some files lack it.
+        is_sparse = lasts > step or is_long or not spacings[name]
+        if name in settings and is_sparse and _is_recorded_on_change(values, len(ticks)):
+            lasts, longest = np.inf, np.diff(order.ticks[~np.isnan(values)], append=ticks[-1]).max() / _TICKS
+            context.notes.append(
+                f"'{name}' is recorded only when it changes, so each value is held until the next, for up to"
+                f" {longest:,.0f} s. If the tag was out of service for a time, leave that time out of the log."
+            )
+        elif lasts > step:
+            every = spacings[name] / _TICKS
+            context.notes.append(f"'{name}' is recorded every {every:g} s, so each value is held until the next.")
         _fill(grid, name, values, order, latest[id(order)], ticks, lasts, step, valid.get(name, (-np.inf, np.inf)))
     grid.repeated = sum(repeats.values())
     return grid
@@ -104,7 +111,7 @@ def _in_time(series: Mapping[str, Series], timeline: Timeline, context: ReadCont
     """Runs are laid end to end on one axis, so that one search serves them all. Equal rows share an order."""
     keys = {name: None if each.rows is None else each.rows.tobytes() for name, each in series.items()}
     rows = {keys[name]: each.rows for name, each in series.items()}
-    timed = {key: timeline.of(each, context.notes) for key, each in rows.items()}
+    timed = dict(zip(rows, timeline.of_each(list(rows.values()), context.notes), strict=True))
     count = 1 + max(int(runs.max(initial=0)) for _, runs, _ in timed.values())
     earliest, latest = np.full(count, np.inf), np.full(count, -np.inf)
     for _, runs, seconds in timed.values():
@@ -142,13 +149,15 @@ def _make_grid(orders: list[_Order], step: float) -> tuple[Grid, Array]:
     firsts = np.flatnonzero(np.append(True, (np.diff(ticks) > (MOST_CARRIED + 1.5) * step) | (np.diff(runs) != 0)))
     sizes = np.diff(firsts, append=len(ticks))
     since = ticks - np.repeat(ticks[firsts], sizes)
-    # A clock that wavers about the period would put every other record just after its step, and so a step late.
-    lateness = since - np.round(np.round(since / step) * step)
-    most, least = np.maximum.reduceat(lateness, firsts), np.minimum.reduceat(lateness, firsts)
-    wavers, spans = most - least < step / 2, since[firsts + sizes - 1] / step
-    counts = np.where(wavers, np.round(spans), np.floor(spans + 1e-9)).astype(np.int64) + 1
+    delay, wavers = _step_delays(since, firsts, step)
+    spans = since[firsts + sizes - 1] / step
+    counts = (
+        np.where(wavers, np.round(spans - delay / step + 0.01).clip(0), np.floor(spans + 1e-9)).astype(np.int64) + 1
+    )
     within = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
-    times = np.repeat(ticks[firsts] + most.astype(np.int64) * wavers, counts) + np.round(within * step).astype(np.int64)
+    times = np.repeat(ticks[firsts] + delay.astype(np.int64) * wavers, counts) + np.round(within * step).astype(
+        np.int64
+    )
     times = np.minimum(times, np.repeat(np.append(ticks[firsts[1:]] - 1, times[-1]), counts))
     grid = Grid(
         period=step / _TICKS,
@@ -160,6 +169,23 @@ def _make_grid(orders: list[_Order], step: float) -> tuple[Grid, Array]:
         lost=np.zeros(len(times), np.int8),
     )
     return grid, times
+
+
+def _step_delays(since: Array, firsts: Array, step: float) -> tuple[Array, Array]:
+    """For each segment, how late its steps must be to follow their records, and whether its clock keeps the period.
+
+    A clock that wavers about the period would otherwise put every other record just after its step, and so a step
+    late. A few records that are far off their time do not count.
+    """
+    sizes, lateness = np.diff(firsts, append=len(since)), since - np.round(np.round(since / step) * step)
+    most, least = np.maximum.reduceat(lateness, firsts), np.minimum.reduceat(lateness, firsts)
+    if (wavers := most - least < step / 2).all():
+        return most, wavers
+    usual = np.round(np.angle(np.add.reduceat(np.exp(2j * np.pi * lateness / step), firsts)) * step / (2 * np.pi))
+    off = (lateness - np.repeat(usual, sizes) + step / 2) % step - step / 2
+    on_time = np.abs(off) < step / 4
+    latest = (usual + np.maximum.reduceat(np.where(on_time, off, -step), firsts)) % step
+    return np.where(wavers, most, latest), wavers | (np.add.reduceat(on_time, firsts, dtype=int) >= 0.98 * sizes)
 
 
 def _merge_repeats(values: Array, order: _Order, name: str, timeline: Timeline, context: ReadContext) -> None:

@@ -1,5 +1,7 @@
 """When each record was made: one time for each row, in whatever order and zone the file has them."""
 
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,7 +13,10 @@ from tiller.data.io.table.clock_changes import as_date, steady_times
 from tiller.data.plant.records import Records
 from tiller.tasks.task import seconds_in
 
-_DAY, _EPOCH_SECONDS, _EPOCH_MILLISECONDS = 86400, 1e8, 1e11
+_DAY, _EPOCH_SECONDS = 86400, 1e8
+_EPOCH_UNITS = {1e17: 1e-9, 1e14: 1e-6, 1e11: 1e-3}
+"""Numbers above each size count from 1970, in this fraction of a second."""
+_SPREADSHEET_DAYS = (32874, 73051)  # The years 1990 to 2100.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,14 +32,27 @@ class Timeline:
     has_no_days: bool = False
     zone: str | None = None
 
-    def of(self, rows: Array | None, notes: list[str]) -> tuple[Array, Array, Array]:
-        """For those of `rows` that have a time: their places among `rows`, their runs, and their steady times."""
+    def of_each(self, tags: Sequence[Array | None], notes: list[str]) -> list[tuple[Array, Array, Array]]:
+        """For each tag's rows that have a time: their places among those rows, their runs, and their steady times."""
+        timed = [self._of(rows) for rows in tags]
+        if not self.is_local:
+            return timed
+        # All tags are read together, since one that is seldom recorded does not show that the clock went back.
+        run_count = 1 if self.runs is None else int(self.runs.max()) + 1
+        groups = np.concatenate([number * run_count + runs for number, (_, runs, _) in enumerate(timed)])
+        local = np.concatenate([seconds for *_, seconds in timed])
+        steady = steady_times(local, groups, self.zone, notes, per_tag=len(tags) > 1)
+        parts = np.split(steady, np.cumsum([len(places) for places, *_ in timed])[:-1])
+        return [(places, runs, seconds) for (places, runs, _), seconds in zip(timed, parts, strict=True)]
+
+    def _of(self, rows: Array | None) -> tuple[Array, Array, Array]:
         chosen = slice(None) if rows is None else rows
         places = np.flatnonzero(~np.isnan(self.seconds[chosen]))
         seconds, files = self.seconds[chosen][places], self.files[chosen][places]
         runs = np.zeros(len(places), np.int32) if self.runs is None else self.runs[chosen][places]
-        if self.is_local:
-            seconds = steady_times(seconds, runs, self.zone, notes)
+        if self.is_local and len(files) and files[0] != files[-1]:
+            order = _oldest_file_first(seconds, files)
+            places, runs, seconds = places[order], runs[order], seconds[order]
         elif self.has_no_days:
             steps = np.diff(seconds, prepend=seconds[:1])
             seconds = seconds - _DAY * np.cumsum(np.where(np.abs(steps) > _DAY / 2, np.sign(steps), 0))
@@ -52,6 +70,8 @@ def read_timeline(records: Records, context: ReadContext, zone: str | None, runs
     seconds, *others = sorted(clock.readings(), key=_span)
     if np.isnan(seconds).all():
         raise TillerError(f"{context.source} has no row with a time. Check the task's `time`.")
+    if clock.is_local and clock.is_zoned:
+        raise TillerError(f"Some times in {context.source} name their zone and others do not. Export them all alike.")
     if others and any(np.ptp(np.nan_to_num(other - seconds, nan=np.nanmax(other - seconds))) for other in others):
         # Read the wrong way round, each day lies a month from the next.
         if _span(others[0]) < 5 * _span(seconds):
@@ -61,7 +81,7 @@ def read_timeline(records: Records, context: ReadContext, zone: str | None, runs
             f" {as_date(np.nanmin(seconds)):%d %B %Y}. If that is wrong, set `dates` in the task."
         )
     if not clock.has_dates and not clock.has_no_days:
-        scale = seconds_in(records.time_unit or "") or (0.001 if np.nanmin(seconds) > _EPOCH_MILLISECONDS else 1)
+        scale = _seconds_per_unit(seconds, records.time_unit, records.time_name, context.source)
         if scale != 1:
             seconds = seconds * scale
             context.notes.append(f"The log's times are taken to count in units of {scale:g} seconds.")
@@ -71,6 +91,29 @@ def read_timeline(records: Records, context: ReadContext, zone: str | None, runs
         runs = files
     kinds = {name: getattr(clock, name) for name in ("is_local", "has_dates", "has_no_days")}
     return Timeline(seconds=seconds, files=files, runs=runs, zone=zone, **kinds)
+
+
+def _seconds_per_unit(times: Array, unit: str | None, column: str, source: str) -> float:
+    """From the column's unit or the last word of its name, or else from the size of its numbers."""
+    if scale := seconds_in(unit or "") or seconds_in(re.split(r"[\W_]", column)[-1]):
+        return scale
+    times = np.unique(times[~np.isnan(times)][:10_000])
+    is_serial = _SPREADSHEET_DAYS[0] < times[0] < _SPREADSHEET_DAYS[1] and len(times) > 1 and np.diff(times).min() < 0.1
+    digits = np.stack([times % 100, times // 100 % 100])
+    if is_serial or (np.ptp(times) > 10_000 and times[-1] < 240_000 and len(times) > 60 and (digits < 60).all()):
+        other = f"a spreadsheet's days, name it '{column} [d]'" if is_serial else "HHMMSS, export it with colons"
+        raise TillerError(
+            f"The unit of '{column}' in {source} is unclear. If it holds seconds, name it '{column} [s]'. If it holds"
+            f" {other}."
+        )
+    return next((scale for size, scale in _EPOCH_UNITS.items() if times[0] > size), 1)
+
+
+def _oldest_file_first(seconds: Array, files: Array) -> Array:
+    """The order that turns each file oldest row first, and then takes the files by their first times."""
+    parts = np.split(np.arange(len(files)), np.flatnonzero(np.diff(files)) + 1)
+    parts = [rows[::-1] if np.sign(np.diff(seconds[rows])).sum() < 0 else rows for rows in parts]
+    return np.concatenate(sorted(parts, key=lambda rows: seconds[rows[0]]))
 
 
 def _span(seconds: Array) -> float:

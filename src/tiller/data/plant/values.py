@@ -67,7 +67,11 @@ def _parse(cells: Cells) -> Array:
         trimmed = pc.replace_substring(pc.utf8_trim(text.take(rows), ' \t\0"\N{NO-BREAK SPACE}'), "\N{MINUS SIGN}", "-")
         if (at := pc.index(pc.match_substring_regex(trimmed, _GROUPED), True).as_py()) >= 0:
             cells.refuse(rows[at], "a number without grouped digits")
-        for digit, words in _SWITCHES.items():
+        # Among other numbers, a word such as "Open" is a fault, and does not mean 1.
+        numbers = trimmed.filter(pc.match_substring_regex(trimmed, _NUMBER))
+        is_switch = np.isin(values[~np.isnan(values)], (0, 1)).all()
+        is_switch &= pc.match_substring_regex(numbers, r"^[01]([.,]0*)?$").false_count == 0
+        for digit, words in _SWITCHES.items() if is_switch else ():
             trimmed = pc.replace_substring_regex(trimmed, f"(?i)^({words})$", digit)
         readable = pc.match_substring_regex(trimmed, _NUMBER).to_numpy(zero_copy_only=False)
         values[rows] = np.where(pc.binary_length(trimmed).to_numpy() > 0, BAD, EMPTY)

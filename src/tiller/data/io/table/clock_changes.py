@@ -2,6 +2,7 @@
 
 import datetime
 import zoneinfo
+from typing import Any
 
 import numpy as np
 
@@ -12,8 +13,8 @@ _EPOCH = datetime.datetime(1970, 1, 1)
 _AUTUMN_MONTHS = (2, 3, 4, 9, 10, 11)  # In either hemisphere.
 
 
-def steady_times(times: Array, groups: Array, zone: str | None, notes: list[str]) -> Array:
-    """`times` are local and in the file's order, and each of `groups` is logged apart.
+def steady_times(times: Array, groups: Array, zone: str | None, notes: list[str], *, per_tag: bool = False) -> Array:
+    """`times` are local and in the file's order. Each of `groups` is an episode, or with `per_tag` a tag.
 
     An hour comes twice in autumn, and only the order of the rows tells the two apart. Without a `zone`, that change is
     recognised as a step back of one hour, at night.
@@ -24,10 +25,19 @@ def steady_times(times: Array, groups: Array, zone: str | None, notes: list[str]
     local, groups = times[order], groups[order]
     first, second = _zone_offsets(local, zone) if zone else _guessed_offsets(local, groups, notes)
     twice = np.flatnonzero(first > second)
-    nights = np.stack([groups[twice], (local[twice] + _DAY / 2) // _DAY], 1)
-    for rows in np.split(twice, np.flatnonzero(np.diff(nights, axis=0).any(1)) + 1):
+    nights = np.stack([groups[twice], _night(local[twice])], 1)
+    repeated, unclear = set[float](), list[Array]()
+    for rows in np.split(twice, np.flatnonzero(np.diff(nights, axis=0).any(1)) + 1) if len(twice) else ():
         again = rows[1:][local[rows[1:]] <= np.maximum.accumulate(local[rows[:-1]])]
         first[again] = second[again]
+        if len(again):
+            repeated.add(_night(local[rows[0]]))
+        else:
+            unclear.append(rows)
+    for rows in (rows for rows in unclear if per_tag and _night(local[rows[0]]) in repeated):
+        first[rows] = second[rows]  # The later of the two, so that no value comes from the future.
+        note = f"The time {as_date(local[rows[0]])} came twice, and a record that shows it is taken as the later one."
+        notes += [note] * (note not in notes)
     steady = np.empty_like(times)
     steady[order] = local - first
     return steady
@@ -35,6 +45,10 @@ def steady_times(times: Array, groups: Array, zone: str | None, notes: list[str]
 
 def as_date(seconds: float) -> datetime.datetime:
     return _EPOCH + datetime.timedelta(seconds=round(float(seconds), 3))
+
+
+def _night(local: Any) -> Any:
+    return (local + _DAY / 2) // _DAY
 
 
 def _zone_offsets(local: Array, zone: str) -> tuple[Array, Array]:

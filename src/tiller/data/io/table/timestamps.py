@@ -25,6 +25,7 @@ _MOMENT = (
 # Rarer spellings, each with the usual one that it is rewritten to.
 _RESPELLINGS = {
     r"^(\d{4})(\d\d)(\d\d)[t_ -]?(\d\d):?(\d\d):?(\d\d)": r"\1-\2-\3 \4:\5:\6",
+    r"^(\d{4})(\d\d)(\d\d)(\d\d)(\d\d)$": r"\1-\2-\3 \4:\5",
     r"^(\d+[-./]\d+[-./]\d+)[t_ -](\d\d)[-._](\d\d)[-._](\d\d)": r"\1 \2:\3:\4",
     r"^([a-z][a-z, ]+\d\d?) (\d\d?:[\d:.]+(?: [a-z]+)?) (\d{4})$": r"\1 \3 \2",
 }
@@ -33,7 +34,7 @@ _ZONES: dict[float, str] = {-9: "akst", -8: "pst akdt", -7: "mst pdt", -6: "cst 
 _ZONES |= {-3: "adt brt", 0: "z utc gmt wet", 1: "cet mez bst west", 2: "cest mesz eet sast", 3: "eest msk", 5.5: "ist"}
 _ZONES |= {8: "sgt hkt awst", 9: "jst kst", 9.5: "acst", 10: "aest", 10.5: "acdt", 11: "aedt", 12: "nzst", 13: "nzdt"}
 _HOURS_EAST = {zone: hours for hours, zones in _ZONES.items() for zone in zones.split()}
-_COMPACT = re.compile(r"(19|20)\d\d[01]\d[0-3]\d[0-2]\d[0-5]\d[0-5]\d")
+_COMPACT = re.compile(r"(19|20)\d\d[01]\d[0-3]\d[0-2]\d[0-5]\d([0-5]\d)?")
 _CLEAR = ("%Y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%Y %b %d", "%d %b %y", "%b %d %y")
 _ORDERS = {"day-first": ("%d %m %Y", "%d %m %y"), "month-first": ("%m %d %Y", "%m %d %y"), "year-first": ("%y %m %d",)}
 _PASSED_OVER = re.compile(r"(mon|tue|wed|thu|fri|sat|sun)[a-z]*|st|nd|rd|th|of|at")
@@ -52,12 +53,14 @@ class Clock:
         """Whether these are times of day, which start again at midnight."""
         self.is_local = False
         """Whether these are dates that name no zone and no offset."""
-        self.has_dates = False
+        self.is_zoned, self.has_dates = False, False
         self.open_date = ""
         """A date that can be read in more than one way, and its place."""
 
     def add(self, cells: Cells, excused: Array) -> None:
         codes = np.zeros(len(excused), np.int32)
+        if pa.types.is_integer(cells.array.type) and _COMPACT.fullmatch(str(pc.min(cells.array))):
+            cells = dataclasses.replace(cells, array=cells.text())
         kind = cells.array.type
         if cells.is_text or pa.types.is_time(kind):
             text = cells.text()
@@ -67,6 +70,7 @@ class Clock:
             seconds = _in_seconds(cells.array)
             self.has_dates = not pa.types.is_duration(kind)
             self.is_local |= pa.types.is_timestamp(kind) and not kind.tz
+            self.is_zoned |= pa.types.is_timestamp(kind) and bool(kind.tz)
         elif self._numeric is False and (cells.is_text or pa.types.is_time(kind)):
             seconds = self._dates(cells, text, codes)
         else:
@@ -89,6 +93,7 @@ class Clock:
                 text[:16].cast(pa.timestamp("us", zone))  # A cast that fails is slow, so a few cells go first.
                 seconds = _in_seconds(text.cast(pa.timestamp("us", zone)))
                 self.has_dates, self.is_local = True, self.is_local or zone is None
+                self.is_zoned |= zone is not None
                 return seconds
         absent = text.is_null().to_numpy(zero_copy_only=False)
         text = pc.utf8_lower(pc.replace_substring_regex(text.fill_null("0:00"), r"\s", " "))
@@ -116,7 +121,8 @@ class Clock:
         hours = np.array([_HOURS_EAST.get(zone or "utc", np.nan) for zone in zones.dictionary.to_pylist()])
         east = east + 60 * np.where(says("sign", ""), hours[zones.indices.to_numpy()], 0)
         self.has_dates |= bool(codes.any())
-        self.is_local |= bool((says("zone", "") & says("sign", "") & (codes > 0)).any())
+        unzoned = (says("zone", "") & says("sign", ""))[codes > 0]
+        self.is_local, self.is_zoned = self.is_local or bool(unzoned.any()), self.is_zoned or not unzoned.all()
         return np.where(absent, np.nan, 3600 * hour + 60 * (number("minute") - east) + number("second"))
 
     def _code(self, day: str, cells: Cells, row: int) -> int:
