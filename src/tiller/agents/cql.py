@@ -79,7 +79,7 @@ class CQLConfig:
             "penalty": 0.5,
             "samples": 3,
         },
-        "plant": PLANT | {"policy_rate": 1e-3, "penalty": 1.0, "samples": 3},
+        "plant": PLANT | {"policy_rate": 1e-4, "penalty": 0.5, "samples": 3},
     }
 
     def build(self, setup: Setup) -> "ContinuousCQL | DiscreteCQL":

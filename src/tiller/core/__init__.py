@@ -1,8 +1,8 @@
 """Specs, batch types, the two protocols, errors, and helpers for trees and processes."""
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from tiller._lazy import lazy_names
 from tiller.core.config import Count, NonNegative, Positive, PositiveShare, Presets, Share, preset, settings
 from tiller.core.distributed.ports import reserve_ports
 from tiller.core.errors import NonFiniteError, RankLostError, TillerError
@@ -47,18 +47,6 @@ if TYPE_CHECKING:
         tree_device,
         zeros,
     )
-
-_NEED_TORCH = (
-    "batches",
-    "distributed.process_group",
-    "runtime.mode",
-    "runtime.periodic",
-    "protocols",
-    "distributed.collectives",
-    "batch_requests",
-    "runtime.seeding",
-    "tensors",
-)
 
 __all__ = [
     "NAMESPACE",
@@ -135,15 +123,15 @@ __all__ = [
     "world_size",
     "zeros",
 ]
-
-
-def __getattr__(name: str) -> Any:
-    # Importing torch takes seconds, so the names that need it are loaded when they are first used.
-    for module in _NEED_TORCH if name in __all__ else ():
-        if name in (found := vars(importlib.import_module(f"{__name__}.{module}"))):
-            return globals().setdefault(name, found[name])
-    raise AttributeError(f"module '{__name__}' has no attribute '{name}'")
-
-
-def __dir__() -> list[str]:
-    return __all__
+__getattr__, __dir__ = lazy_names(
+    __name__,
+    "batches",
+    "distributed.process_group",
+    "runtime.mode",
+    "runtime.periodic",
+    "protocols",
+    "distributed.collectives",
+    "batch_requests",
+    "runtime.seeding",
+    "tensors",
+)

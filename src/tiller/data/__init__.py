@@ -1,8 +1,8 @@
 """The episode store, its samplers, and readers for logs."""
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from tiller._lazy import lazy_names
 from tiller.data.columns import Columns
 from tiller.data.dataset import Dataset
 from tiller.data.drafting.draft import Draft, init
@@ -15,8 +15,6 @@ from tiller.data.plant.summary import PlantSummary
 if TYPE_CHECKING:
     from tiller.data.sampling.offline import TransitionSampler, WindowSampler, make_sampler
     from tiller.data.sampling.replay_buffer import ReplaySampler
-
-_NEED_TORCH = ("sampling.replay_buffer", "sampling.offline")
 
 __all__ = [
     "Columns",
@@ -35,15 +33,4 @@ __all__ = [
     "load_dataset",
     "make_sampler",
 ]
-
-
-def __getattr__(name: str) -> Any:
-    # Reading a log needs no torch, so the samplers are loaded when they are first used.
-    for module in _NEED_TORCH if name in __all__ else ():
-        if name in (found := vars(importlib.import_module(f"{__name__}.{module}"))):
-            return globals().setdefault(name, found[name])
-    raise AttributeError(f"module '{__name__}' has no attribute '{name}'")
-
-
-def __dir__() -> list[str]:
-    return __all__
+__getattr__, __dir__ = lazy_names(__name__, "sampling.replay_buffer", "sampling.offline")
