@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import tiller
 from tiller.cli import main
-from tiller.reporting import Appraisal, RunSummary, render_page
+from tiller.reporting import RunSummary, StoredEstimate, render_page
 from tiller.reporting.groups import group_curve, interquartile_mean, summarise
 
 
@@ -79,7 +79,7 @@ def test_text_from_a_run_stays_text_and_the_page_loads_nothing(tmp_path):
 
 def test_estimates_are_ranked_only_against_those_on_the_same_footing():
     discounting = {"data": "<b>.csv", "fingerprint": "f", "gamma": 0.9, "horizon": 50, "behaviour_value": 4.0}
-    low = Appraisal(step=10, value=1, low=0, high=2, verdict="worse", warnings=["<script>"], **discounting)
+    low = StoredEstimate(step=10, value=1, low=0, high=2, verdict="worse", warnings=["<script>"], **discounting)
     high = replace(low, value=7, low=6, high=8, verdict="better", warnings=[])
     found = {"a": [low], "b": [high, replace(high, gamma=0.5, value=99)]}
     page = Page(render_page([replace(trial(name, {1: 0}), appraisals=each) for name, each in found.items()]))

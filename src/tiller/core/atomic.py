@@ -25,7 +25,7 @@ def scratch_beside(path: Path) -> Iterator[Path]:
 
 
 def remove_scratch(folder: Path) -> None:
-    """Delete the scratch folders that killed processes left anywhere under `folder`."""
+    """Delete the scratch folders that killed processes left anywhere under `folder`. The caller holds its lock."""
     for path in list(folder.rglob(".*partial")):
         shutil.rmtree(path, ignore_errors=True)
 

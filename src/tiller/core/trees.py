@@ -29,11 +29,12 @@ def map_tree(function: Callable[..., Any], tree: Tree, *others: Tree) -> Tree:
     return optree.tree_map(function, tree, *others, namespace=NAMESPACE)
 
 
-def flatten_dotted(tree: Tree, root: str = "") -> dict[str, Any]:
-    """The values of nested dicts by their dotted paths under `root`, sorted by key. Anything but a dict is a value."""
+def flatten_dotted(tree: Tree, root: str = "", *, sort: bool = True) -> dict[str, Any]:
+    """The values of nested dicts by their dotted paths under `root`. Anything but a dict is a value."""
     if not isinstance(tree, Mapping):
         return {root: tree}
-    return {path: leaf for key in sorted(tree) for path, leaf in flatten_dotted(tree[key], _join(root, key)).items()}
+    parts = (flatten_dotted(tree[key], _join(root, key), sort=sort) for key in (sorted(tree) if sort else tree))
+    return {path: leaf for part in parts for path, leaf in part.items()}
 
 
 def unflatten_dotted(like: Tree, values: Mapping[str, Any], root: str = "") -> Tree:

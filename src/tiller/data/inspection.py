@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from tiller.core.atomic import write_atomic
 from tiller.core.errors import TillerError
 from tiller.core.messages import listed
 from tiller.core.specs import Box, Discrete, describe_spec, spec_leaves
@@ -82,8 +83,7 @@ def _read_and_draw(data: DataSource, columns: Columns | None, task: Task | None,
         )
     log, context = open_log(data, columns)
     plant = read_with_task(log, task, context)
-    page.parent.mkdir(parents=True, exist_ok=True)
-    page.write_bytes(trends_page(plant).encode(errors="replace"))
+    write_atomic(page, trends_page(plant).encode(errors="replace"))
     return plant.data
 
 

@@ -44,7 +44,7 @@ class CapturedUpdate:
     """Stands in for `agent.update`. Each phase, shape of batch and set of delayed parts due has a recording."""
 
     def __init__(self, agent: Agent, make_spare: Callable[[], Agent], capture: Capture = capture_cuda_graph) -> None:
-        self._agent, self._make_twin, self._capture, self._failed = agent, make_spare, capture, False
+        self._agent, self._make_spare, self._capture, self._failed = agent, make_spare, capture, False
         self._schedulers = find_instances(agent, optim.Scheduler)
         self._delays: list[Any] = [*find_instances(agent, Periodic), *find_instances(agent, optim.TargetUpdater)]
         self._seen: Counter[Hashable] = Counter()
@@ -65,7 +65,7 @@ class CapturedUpdate:
         before = {name: tensor.clone() for name, tensor in self._agent.state_dict().items()}
         random, counters = rng_state(), self._counters()
         try:
-            expected = self._by_twin(batch, before)
+            expected = self._eager_update(batch, before)
             with preserve_rng():
                 self.recordings[key] = recording = self._record([leaf.clone() for leaf in leaves], structure)
             # Recording runs only the Python, so whatever has changed by now is something that a replay would skip.
@@ -82,9 +82,9 @@ class CapturedUpdate:
             return self._agent.update(batch)
         return update
 
-    def _by_twin(self, batch: Batch, state: dict[str, Tensor]) -> dict[str, Tensor]:
+    def _eager_update(self, batch: Batch, state: dict[str, Tensor]) -> dict[str, Tensor]:
         with preserve_rng():
-            spare = self._make_twin()
+            spare = self._make_spare()
         spare.load_state_dict(state)
         on_gpu, host = any(tensor.is_cuda for tensor in state.values()), torch.get_rng_state()
         with preserve_rng(), _refusing_host_reads() if on_gpu else contextlib.nullcontext():

@@ -25,7 +25,7 @@ from tiller.data.io.load import DataSource
 from tiller.data.time_limits import ended_by_time_limit
 from tiller.envs.episodes import acting
 from tiller.estimating.fqe import fit_q
-from tiller.estimating.inputs import Candidate, as_seen_by, open_subject, read_logs
+from tiller.estimating.inputs import Candidate, as_seen_by, open_candidate, read_logs
 from tiller.estimating.model_rollouts import roll_out
 from tiller.estimating.results import Estimate, Judgement
 from tiller.estimating.value import Discounting, ReturnTable
@@ -33,8 +33,8 @@ from tiller.estimating.verdict import Findings, judge
 from tiller.models.dynamics import Dynamics
 from tiller.models.out_of_distribution import Support
 from tiller.models.transitions import BootstrapData
-from tiller.reporting import Appraisal
-from tiller.runs._report import add_appraisal
+from tiller.reporting import StoredEstimate
+from tiller.runs._report import store_estimate
 from tiller.runs.run import RunSource
 from tiller.tasks import TaskSource
 
@@ -75,7 +75,7 @@ def estimate(
     options = EstimateOptions(gamma=gamma, horizon=horizon, episodes=episodes, updates=updates, seed=seed)
     if not runs:
         raise TillerError("Name at least one run to estimate.")
-    candidates = [open_subject(run, number, agent, encoder) for number, run in enumerate(runs, 1)]
+    candidates = [open_candidate(run, number, agent, encoder) for number, run in enumerate(runs, 1)]
     logs = read_logs(data, columns, task, candidates)
     discounting = Discounting.of(logs, options.gamma, options.horizon)
     views = [as_seen_by(candidate, logs) for candidate in candidates]
@@ -111,14 +111,14 @@ class _FittedModels:
 
     def __init__(self, data: Dataset, discounting: Discounting, options: EstimateOptions) -> None:
         seed_everything(options.seed)
-        self._footing, self._options, self._episodes = discounting, options, data.episodes
+        self._discounting, self._options, self._episodes = discounting, options, data.episodes
         self._logged, self._transitions = ReturnTable.of_logs(data, discounting.horizon), BootstrapData(data)
         self._support, self._dynamics = Support(self._transitions), Dynamics(self._transitions)
         usual = min(max(data.steps // _STEPS_AN_UPDATE, _FEWEST_UPDATES), _MOST_UPDATES)
         self._check = self._dynamics.fit(options.updates or usual)
 
     def examine(self, policy: Policy) -> Findings:
-        discounting, options, plain = self._footing, self._options, np.ones(self._footing.horizon)
+        discounting, options, plain = self._discounting, self._options, np.ones(self._discounting.horizon)
         seed_everything(options.seed)  # Again, so that no result depends on which other policies are judged.
         with acting(policy):
             imagined = roll_out(policy, self._dynamics, discounting, options.episodes)
@@ -138,7 +138,7 @@ def _keep(
 ) -> None:
     if candidate.run is None:
         return
-    appraisal = Appraisal(
+    appraisal = StoredEstimate(
         step=candidate.step,
         data=logs.source,
         fingerprint=logs.fingerprint,
@@ -147,6 +147,6 @@ def _keep(
         **{name: getattr(judgement, name) for name in ("value", "low", "high", "verdict", "warnings")},
     )
     try:
-        add_appraisal(candidate.run, appraisal)
+        store_estimate(candidate.run, appraisal)
     except (OSError, TillerError) as error:  # The answer took minutes, and is still good.
         _log.warning(f"The estimate is not in the report of {candidate.name}: {error}")

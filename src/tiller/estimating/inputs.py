@@ -31,7 +31,7 @@ class Candidate(NamedTuple):
     step: int = 0
 
 
-def open_subject(
+def open_candidate(
     given: RunSource | Policy, number: int, agent: type[AgentConfig] | None, encoder: EncoderFactory | None
 ) -> Candidate:
     if hasattr(given, "act"):
@@ -63,13 +63,15 @@ def read_logs(
     if task is None and any(each != own[0] for each in own):
         raise TillerError("These runs have different tasks. Name the one to judge them by, with --task.")
     task = inherited_task({"task": own[0]} if own else {}, data, task)
-    readings = [inherited_columns(candidate.run.config, data, columns) for candidate in candidates if candidate.run]
-    meanings = {dataclasses.replace(each, observation=(), action=(), next_observation=()) for each in readings}
-    if len(meanings) > 1:
-        differing = [name for name in vars(Columns()) if len({repr(vars(each)[name]) for each in meanings}) > 1]
+    column_options = [
+        inherited_columns(candidate.run.config, data, columns) for candidate in candidates if candidate.run
+    ]
+    distinct = {dataclasses.replace(each, observation=(), action=(), next_observation=()) for each in column_options}
+    if len(distinct) > 1:
+        differing = [name for name in vars(Columns()) if len({repr(vars(each)[name]) for each in distinct}) > 1]
         differing = [flag(name) for name in differing if not name.startswith("_")]
         raise TillerError(f"These runs read their logs differently. Say how to read them now: {listed(differing)}.")
-    logs = as_dataset(data, readings[0] if readings else columns, task)
+    logs = as_dataset(data, column_options[0] if column_options else columns, task)
     if logs.episodes < _FEWEST_EPISODES:
         option = "the task's `episode`" if logs.task else "--columns.episode-length"
         raise TillerError(

@@ -18,7 +18,7 @@ _PLANT_LOG = (
 
 @dataclass(frozen=True, kw_only=True)
 class Findings:
-    """All that was measured of one policy, and of the logs on the same footing."""
+    """All that was measured of one policy, and of the logs with the same discount and horizon."""
 
     episodes: int
     behaviour: ValueWithMargin

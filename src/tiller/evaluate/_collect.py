@@ -71,11 +71,11 @@ def collect(
         raise TillerError(f"The seed must not be negative, got {seed}.")
     policy: Policy
     if run == "random":
-        world = require_env(env)
-        policy = RandomPolicy(specs_from_env(world))
+        env_source = require_env(env)
+        policy = RandomPolicy(specs_from_env(env_source))
     else:
-        policy, world = policy_and_env(run, env, agent, encoder)
-    policy = adapted(policy, world)
+        policy, env_source = policy_and_env(run, env, agent, encoder)
+    policy = adapted(policy, env_source)
     if team_members(policy.specs):
         raise TillerError(
             "A Minari dataset holds the episodes of a lone agent, so those of a team cannot be collected."
@@ -92,8 +92,8 @@ def collect(
 
     with preserve_rng(), use_threads(1):
         seed_everything(seed)
-        specs, metadata = require_fit(policy.specs, world), {"algorithm_name": author} | _env_spec(world)
-        with contextlib.closing(_play(policy, world, episodes, seed, explore)) as played:
+        specs, metadata = require_fit(policy.specs, env_source), {"algorithm_name": author} | _env_spec(env_source)
+        with contextlib.closing(_play(policy, env_source, episodes, seed, explore)) as played:
             write_minari(Path(to), specs, counted(played), metadata)
     return Collection(
         path=str(Path(to)), episodes=episodes, steps=steps, mean_return=float(np.mean(returns)), returns=returns

@@ -11,15 +11,15 @@ from tiller.runs.run import RunSource
 
 
 def policy_and_env(
-    subject: RunSource | Policy, env: EnvSource | None, agent: type[AgentConfig] | None, encoder: EncoderFactory | None
+    source: RunSource | Policy, env: EnvSource | None, agent: type[AgentConfig] | None, encoder: EncoderFactory | None
 ) -> tuple[Policy, EnvSource]:
     """For a run, `env` defaults to the one it was trained with, and gets the run's `EnvOptions`."""
-    if hasattr(subject, "act"):
-        return cast(Policy, subject), require_env(env)
-    config = Run(subject).config
+    if hasattr(source, "act"):
+        return cast(Policy, source), require_env(env)
+    config = Run(source).config
     if env is None:
         require_no_import(config["env"])
-    policy = load_policy(subject, agent=agent, encoder=encoder)
+    policy = load_policy(source, agent=agent, encoder=encoder)
     return policy, with_options(require_env(env or config["env"]), EnvOptions(**config["env_options"]))
 
 

@@ -1,4 +1,4 @@
-"""Open-loop prediction: how far a world model can see with its eyes shut."""
+"""Open-loop prediction: how far a world model can predict without observations."""
 
 import os
 import tempfile

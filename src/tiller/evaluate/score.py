@@ -47,17 +47,17 @@ def eval(
     `video` names a new .mp4 or .gif file, for a film of the episode seeded `seed`.
     `agent` and `encoder` are as for `load_policy`.
     """
-    policy, world = policy_and_env(run, env, agent, encoder)
+    policy, env_source = policy_and_env(run, env, agent, encoder)
     if random_members:
         policy = PartlyRandom(policy, random_members)
     if video is not None:
         if Path(video).exists():
             raise TillerError(f"{video} exists, and nothing is overwritten. Choose another --video.")
-        require_recordable(world, Path(video).suffix.lower()[1:])
+        require_recordable(env_source, Path(video).suffix.lower()[1:])
     with use_threads(1):  # Batches this small gain nothing from more, and the score then has one value on a machine.
-        returns, of_members = score_episodes(policy, world, episodes, seed)
+        returns, of_members = score_episodes(policy, env_source, episodes, seed)
         if video is not None:
-            record_video(policy, world, video, seed)
+            record_video(policy, env_source, video, seed)
     return Evaluation(
         mean_return=float(np.mean(returns)),
         std_return=float(np.std(returns)),

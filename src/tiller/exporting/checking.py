@@ -22,7 +22,7 @@ def require_same(graph: StepGraph, run: Runner) -> None:
     for batch in (1, 3):
         inputs = {name: row.repeat_interleave(batch, 0) for name, row in graph.example.items()}
         for _ in range(_STEPS):
-            inputs |= _made_up(graph, batch)
+            inputs |= _random_inputs(graph, batch)
             expected = graph(*inputs.values())
             differing += not all(map(_close, run(inputs), expected))
             inputs |= zip(graph.initial_state, expected[1:], strict=True)
@@ -39,7 +39,7 @@ def _close(found: np.ndarray, expected: Tensor) -> bool:
     return found.shape == expected.shape and bool((np.abs(found - expected.numpy()) <= allowed).all())
 
 
-def _made_up(graph: StepGraph, batch: int) -> dict[str, Tensor]:
+def _random_inputs(graph: StepGraph, batch: int) -> dict[str, Tensor]:
     """Readings lie where the policy's scaler expects them, since far from there every action is at a bound."""
     scaler = next((each for each in graph.modules() if isinstance(each, ObservationScaler)), None)
     scalers = dict(zip(scaler.paths, scaler.leaves, strict=True)) if scaler else {}

@@ -33,7 +33,7 @@ def export(
     """
     to = Path(to)
     if (write := WRITERS.get(to.suffix.lower())) is None:
-        raise TillerError(f"An export's name must end in .onnx or .pt2, and {to} does not.")
+        raise TillerError(f"An export's name must end in {' or '.join(WRITERS)}, and {to} does not.")
     policies = _by_path(load_policy(run, agent=agent, encoder=encoder), member, to)
     for path, policy in policies.items():
         if path.exists():
@@ -41,7 +41,7 @@ def export(
         if action_mask and isinstance(policy.specs.action, Box):
             raise TillerError("Only discrete actions have a mask. Leave out --action-mask.")
     masked = open_checkpoint(run).manifest["masked"] if action_mask is None else action_mask
-    with contextlib.ExitStack() as outputs, preserve_rng(), torch.no_grad():  # A team's files appear all or none.
+    with contextlib.ExitStack() as outputs, preserve_rng(), torch.no_grad():  # No file appears until all are checked.
         torch.manual_seed(0)
         for path, policy in policies.items():
             graph = StepGraph(policy, masked=masked and not isinstance(policy.specs.action, Box))

@@ -1,12 +1,10 @@
 """Observations and masks as rows of numbers that a model can predict, and back."""
 
-from collections.abc import Mapping
-
 import numpy as np
 import torch
 from torch import Tensor
 
-from tiller.core import Box, Moments, Step, Tree, lookup, spec_leaves
+from tiller.core import Box, Moments, Step, lookup, spec_leaves
 from tiller.core.trees import Array, unflatten_dotted
 from tiller.data.dataset import Dataset
 
@@ -77,16 +75,11 @@ class StateCodec:
             path: part.to(getattr(torch, leaf.dtype) if isinstance(leaf, Box) else torch.long)
             for (path, leaf), part in zip(self._leaves.items(), parts, strict=True)
         }
-        return Step(observation=self._tree(leaves), reward=reward, action_mask=mask)
+        return Step(observation=unflatten_dotted(self._spec, leaves), reward=reward, action_mask=mask)
 
     def _expand(self, readings: Tensor, states: Tensor, tables: list[Tensor]) -> Tensor:
         symbols = states[..., self.readings :].long().unbind(-1)
         return torch.cat([readings, *(table[symbol] for table, symbol in zip(tables, symbols, strict=True))], -1)
-
-    def _tree(self, leaves: dict[str, Tensor]) -> Tree:
-        if not isinstance(self._spec, Mapping):
-            return leaves[""]
-        return unflatten_dotted(self._spec, leaves)
 
 
 def _is_switched(column: Array, episodes: Array) -> bool:

@@ -13,7 +13,7 @@ _RESAMPLES, _MOST_POINTS = 2000, 300
 
 
 @dataclass(frozen=True, kw_only=True)
-class Appraisal:
+class StoredEstimate:
     """The value of one checkpoint as it was estimated from logs, with its 90% interval."""
 
     step: int
@@ -38,7 +38,7 @@ class RunSummary:
     settings: Mapping[str, Any]
     metrics: Sequence[Mapping[str, float]]
     logged_return: float | None
-    appraisals: Sequence[Appraisal] = ()
+    appraisals: Sequence[StoredEstimate] = ()
 
     def series(self, metric: str) -> Floats:
         """The steps and the values, (2, N)."""

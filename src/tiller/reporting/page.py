@@ -6,7 +6,7 @@ from html import escape
 import numpy as np
 
 from tiller.reporting.charts import chart, number
-from tiller.reporting.groups import Appraisal, RunSummary, group_by_settings, group_curve, summarise
+from tiller.reporting.groups import RunSummary, StoredEstimate, group_by_settings, group_curve, summarise
 
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#7f3c8d", "#444444")
 _RETURNS = {"mean_return": "Evaluation return", "collected_return": "Return while collecting"}
@@ -89,13 +89,13 @@ def _run(trial: RunSummary) -> list[str]:
 
 
 def _estimates(trials: Sequence[RunSummary]) -> str:
-    """One ranking for each footing, since values on different ones do not compare."""
-    footings: dict[tuple[str, float, int], list[tuple[str, Appraisal]]] = {}
+    """One ranking for each choice of logs, discount and horizon, since other values do not compare."""
+    rankings: dict[tuple[str, float, int], list[tuple[str, StoredEstimate]]] = {}
     for trial in trials:
         for each in trial.appraisals:
-            footings.setdefault((each.fingerprint, each.gamma, each.horizon), []).append((trial.name, each))
-    parts = ["<h2>Estimated from logs</h2>"] if footings else []
-    for found in footings.values():
+            rankings.setdefault((each.fingerprint, each.gamma, each.horizon), []).append((trial.name, each))
+    parts = ["<h2>Estimated from logs</h2>"] if rankings else []
+    for found in rankings.values():
         found.sort(key=lambda pair: -pair[1].value)
         first = found[0][1]
         rows = (

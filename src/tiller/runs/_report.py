@@ -11,7 +11,7 @@ import pydantic
 from tiller.core import TillerError
 from tiller.core.atomic import write_atomic
 from tiller.core.trees import flatten_dotted
-from tiller.reporting import Appraisal, RunSummary, render_page
+from tiller.reporting import RunSummary, StoredEstimate, render_page
 from tiller.runs.run import Run, RunSource
 from tiller.runs.serialization import DamagedError, read_json, write_json
 
@@ -44,27 +44,26 @@ def report(*runs: RunSource, to: str | os.PathLike[str] | None = None) -> Path:
     path = Path(to or (opened[0].path / "report.html" if len(opened) == 1 else "report.html"))
     if path.suffix.lower() not in (".html", ".htm"):
         raise TillerError(f"A report is an HTML page, so {path} must end in .html.")
-    path.parent.mkdir(parents=True, exist_ok=True)
     unique = len({run.path.resolve().name for run in opened}) == len(opened)
     trials = [_read(run, run.path.resolve().name if unique else str(run.path)) for run in opened]
     write_atomic(path, render_page(trials).encode(errors="replace"))
     return path
 
 
-def add_appraisal(run: Run, new: Appraisal) -> None:
-    """Keep an estimate in place of any of the same checkpoint on the same footing, and redraw the run's report."""
+def store_estimate(run: Run, new: StoredEstimate) -> None:
+    """Keep an estimate in place of any with the same checkpoint, logs, discount and horizon, and redraw the report."""
     identity = operator.attrgetter("step", "fingerprint", "gamma", "horizon")
-    kept = [each for each in _appraisals(run) if identity(each) != identity(new)]
+    kept = [each for each in _stored_estimates(run) if identity(each) != identity(new)]
     write_json(run.path / _ESTIMATES, {"estimates": [dataclasses.asdict(each) for each in (*kept, new)]})
     report(run)
 
 
-def _appraisals(run: Run) -> list[Appraisal]:
+def _stored_estimates(run: Run) -> list[StoredEstimate]:
     path = run.path / _ESTIMATES
     if not path.exists():
         return []
     try:
-        return pydantic.TypeAdapter(list[Appraisal]).validate_python(read_json(path, "estimates")["estimates"])
+        return pydantic.TypeAdapter(list[StoredEstimate]).validate_python(read_json(path, "estimates")["estimates"])
     except (DamagedError, pydantic.ValidationError):  # Training ends with a report, and must not fail for this.
         _log.warning(f"{path} is damaged, so its estimates are left out. Run `tiller estimate` again.")
         return []
@@ -72,14 +71,13 @@ def _appraisals(run: Run) -> list[Appraisal]:
 
 def _read(run: Run, name: str) -> RunSummary:
     config = run.config
-    settings = flatten_dotted({key: config.get(key) for key in _DEFINING}) | flatten_dotted(
-        {"agent": config["settings"]}
-    )
+    settings = flatten_dotted({key: config.get(key) for key in _DEFINING}, sort=False)
+    settings |= flatten_dotted(config["settings"], "agent", sort=False)
     return RunSummary(
         name=name,
         seed=config.get("seed"),
         settings=settings,
         metrics=run.metrics,
         logged_return=config.get("logged_return"),
-        appraisals=_appraisals(run),
+        appraisals=_stored_estimates(run),
     )

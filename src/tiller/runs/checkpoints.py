@@ -15,13 +15,7 @@ from torch import Tensor
 from tiller.core import RankLostError, TillerError
 from tiller.core.atomic import atomic_output, remove_scratch
 from tiller.core.trees import Array
-from tiller.runs.serialization import (
-    DamagedError,
-    encode_json,
-    read_checked,
-    read_json,
-    write_tensors,
-)
+from tiller.runs.serialization import DamagedError, encode_json, read_checked, read_json, write_tensors
 
 _log = logging.getLogger("tiller")
 _REQUIRED = (
@@ -96,7 +90,7 @@ class CheckpointWriter:
     def __init__(self, folder: Path, keep: int, start: Checkpoint | None) -> None:
         self._folder, self._keep = folder, keep
         self._replay: list[dict[str, Any]] = start.manifest["replay"] if start and start.manifest["env_steps"] else []
-        remove_scratch(folder)
+        remove_scratch(folder.parent)
         for path in list_checkpoints(folder):
             if start and int(path.name) > int(start.path.name):  # Passed over, and its name is about to be needed.
                 shutil.rmtree(aside := path.with_suffix(".damaged"), ignore_errors=True)

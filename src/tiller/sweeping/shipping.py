@@ -43,7 +43,7 @@ def run_on_ray(trials: Sequence[Trial], plan: Plan, out: Path, address: str) -> 
             return ray.put(_zip(Run(init).path))
 
         @functools.cache
-        def check_room(cpus: int, gpus: int) -> None:
+        def require_resources(cpus: int, gpus: int) -> None:
             nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
             if not any(node.get("CPU", 0) >= cpus and node.get("GPU", 0) >= gpus for node in nodes):
                 _log.warning(f"No node of this cluster has {cpus} CPUs and {gpus} GPUs. Trials wait until one joins.")
@@ -56,7 +56,7 @@ def run_on_ray(trials: Sequence[Trial], plan: Plan, out: Path, address: str) -> 
             checkpoint = init and Path(config["init"]).relative_to(Run(config["init"]).path)
             device = config.get("device", "cpu")
             gpus = int(device.startswith("cuda") or (device == "auto" and "GPU" in ray.cluster_resources()))
-            check_room(trial.threads, gpus)
+            require_resources(trial.threads, gpus)
             return task.options(num_cpus=trial.threads, num_gpus=gpus).remote(trial, files, data, init, checkpoint)
 
         task, files = ray.remote(max_retries=0)(_on_worker), ray.put(own_files)

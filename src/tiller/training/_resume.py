@@ -67,7 +67,7 @@ def resume(
         options = TrainOptions(**recorded | changes)
         saved = newest_whole(opened.checkpoints, "policy", "agent", "loop", "replay") if opened.checkpoints else None
         if saved:
-            _require_budgets_fit(saved.manifest, options)
+            _require_resumable(saved.manifest, options)
             spent = saved.manifest["step"] == (options.updates or 0) + (options.env_steps or 0)
             if spent and not saved.manifest["finished"]:
                 raise TillerError(f"That budget is just spent. {saved.path} serves as a run wherever one is taken.")
@@ -94,7 +94,7 @@ def resume(
             return fit(opened.path, learner, inputs, phases, saved=saved, callbacks=callbacks, progress=progress)
 
 
-def _require_budgets_fit(manifest: Mapping[str, Any], options: TrainOptions) -> None:
+def _require_resumable(manifest: Mapping[str, Any], options: TrainOptions) -> None:
     online = manifest["env_steps"]
     offline = manifest["step"] - online
     if online and manifest["ranks"] != world_size():

@@ -21,11 +21,7 @@ _LACKING = {
     "images": "without images",
     "evaluation": "without evaluation, which needs --env and --eval-episodes above 0",
 }
-
-
 _REPLAY_NEEDS = {"online": ("replay",), "logs": ("replay.logged_share",), "replay.priority": ("replay.importance",)}
-
-
 _OPTION_NEEDS = {"online": ("env_processes", "collectors"), "evaluation": ("eval_every", "eval_episodes")}
 
 
@@ -51,7 +47,7 @@ def unused_settings(
     or the name of another setting that must be on, or with "not " before it, off.
     """
     actions, observations = (spec_leaves(spec).values() for spec in (setup.specs.action, setup.specs.observation))
-    chosen = flatten_dotted(dataclasses.asdict(config))
+    chosen = flatten_dotted(dataclasses.asdict(config), sort=False)
     holds = chosen | {
         "online": setup.env_steps,
         "logs": setup.statistics,

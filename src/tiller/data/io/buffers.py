@@ -18,8 +18,8 @@ from tiller.core.trees import Array
 Rows: TypeAlias = Any
 """An array, or something that gives one when it is sliced, such as an HDF5 dataset."""
 
-_SPAN_BYTES = 4 * 2**20
-_ALIGNED_SPAN_BYTES = 128 * 2**20
+_CHUNK_BYTES = 4 * 2**20
+_ALIGNED_CHUNK_BYTES = 128 * 2**20
 
 
 def row_bytes(values: Rows) -> int:
@@ -29,9 +29,9 @@ def row_bytes(values: Rows) -> int:
 def chunk_slices(*columns: Rows) -> Iterator[slice]:
     """Slices that cover columns of equal length, a few megabytes at a time."""
     widest, rows = max(columns, key=row_bytes), len(columns[0])
-    count = max(_SPAN_BYTES // sum(map(row_bytes, columns)), 1)
+    count = max(_CHUNK_BYTES // sum(map(row_bytes, columns)), 1)
     if chunks := getattr(widest, "chunks", None):  # HDF5 inflates a whole chunk to read any part of it.
-        count = min(count + -count % chunks[0], max(_ALIGNED_SPAN_BYTES // row_bytes(widest), 1))
+        count = min(count + -count % chunks[0], max(_ALIGNED_CHUNK_BYTES // row_bytes(widest), 1))
     return (slice(at, min(at + count, rows)) for at in range(0, rows, count))
 
 

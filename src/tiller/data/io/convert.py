@@ -52,7 +52,7 @@ def convert(
     format = format or _format_of(path)
     require_known(format, get_args(Format), "a format that Tiller writes")
     require_new_path(path)
-    with scratch_beside(path) as scratch:
+    with scratch_beside(path.resolve()) as scratch:
         log = as_dataset(data, columns, task, scratch)
         warnings = log.warnings
         if log.task and format != "store":

@@ -32,13 +32,13 @@ def trends_page(log: PlantLog) -> str:
         panels=[*panels, *map(line, (*task.actions, *task.disturbances))],
         dropped=log.ages < 0,
         gaps=grid.start,
-        close_up=_liveliest(task, log),
+        close_up=_most_active_rows(task, log),
         label=label,
     )
     return render_trends(trends)
 
 
-def _liveliest(task: Task, log: PlantLog) -> range:
+def _most_active_rows(task: Task, log: PlantLog) -> range:
     """The unbroken rows over which the actions travel furthest."""
     length = min(int(run_lengths(log.ages >= 0, log.ages == 0)[1].max()), _CLOSE_UP)
     moves = sum(

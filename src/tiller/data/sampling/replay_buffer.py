@@ -125,7 +125,7 @@ class ReplaySampler:
         ring.move_heads(ring.written + running, ring.clocks * ~running)
 
     def changed_rows(self) -> Iterator[dict[str, Array]]:
-        """The rows written since the last call, with their "lane" and "place", in parts of a bounded size."""
+        """The rows written since the last call, in parts of a bounded size. "lane" is each one's environment."""
         ring, columns = self.ring, self._columns()
         firsts = np.maximum(self._unsaved, ring.written + 1 - ring.rows_per_env)
         places = np.concatenate([np.arange(first, last + 1) for first, last in zip(firsts, ring.written, strict=True)])

@@ -25,20 +25,20 @@ class TeamCritic(nn.Module):
         self, policy: TeamPolicy, hidden: Sequence[int] = (64, 64), *, critics: int = 1, central: bool = True
     ) -> None:
         super().__init__()
-        self.central, cohorts = central, policy.groups
-        encoders = [Encoder(group.setup) for group in cohorts]
-        situation = sum(len(group.names) * encoder.features for group, encoder in zip(cohorts, encoders, strict=True))
+        self.central, groups = central, policy.groups
+        encoders = [Encoder(group.setup) for group in groups]
+        state_size = sum(len(group.names) * encoder.features for group, encoder in zip(groups, encoders, strict=True))
         self.read_state = None
         if central and "state" in policy.specs.observation:  # type: ignore[operator]
             state = lookup(policy.specs.observation, "state")
             encoder = Encoder(Setup(specs=Specs(observation=state, action={})))
-            self.read_state, situation = nn.Sequential(ObservationScaler(state), encoder), encoder.features
-        places = [place for group in cohorts for place in group.places]
-        doers = [place for group in cohorts for place in group.places for _ in range(group.action_size)]
-        extra = situation + len(places) + len(doers) if central else 0
+            self.read_state, state_size = nn.Sequential(ObservationScaler(state), encoder), encoder.features
+        places = [place for group in groups for place in group.places]
+        action_owners = [place for group in groups for place in group.places for _ in range(group.action_size)]
+        extra = state_size + len(places) + len(action_owners) if central else 0
         self._groups = [
-            _Critics(group, encoder, extra, doers, hidden, critics)
-            for group, encoder in zip(cohorts, encoders, strict=True)
+            _Critics(group, encoder, extra, action_owners, hidden, critics)
+            for group, encoder in zip(groups, encoders, strict=True)
         ]
         self.cohorts = nn.ModuleList(self._groups)  # Stored tensors have this name.
         self.order = nn.Buffer(torch.tensor(places).argsort(), persistent=False)
@@ -65,11 +65,11 @@ class TeamCritic(nn.Module):
         features = [each.encoder(seen) for each, seen in zip(self._groups, view.observations, strict=True)]
         if self.central:
             joint = _side_by_side(actions, view.present)
-            situation = self.read_state(view.state) if self.read_state else _side_by_side(features, view.present)
-            situation = torch.cat([situation, torch.cat(view.present).squeeze(-1).T], -1)
+            state_size = self.read_state(view.state) if self.read_state else _side_by_side(features, view.present)
+            state_size = torch.cat([state_size, torch.cat(view.present).squeeze(-1).T], -1)
         values = []
         for each, seen, action in zip(self._groups, features, own, strict=True):
-            others = [situation.expand(len(seen), -1, -1), joint * each.others] if self.central else []
+            others = [state_size.expand(len(seen), -1, -1), joint * each.others] if self.central else []
             inputs = torch.cat([seen, action, *others], -1)
             values.append(torch.cat([net(inputs) for net in list(each.nets)[critics]], -1))
         return torch.cat(values)[self.order].permute(2, 1, 0)
@@ -77,13 +77,19 @@ class TeamCritic(nn.Module):
 
 class _Critics(nn.Module):
     def __init__(
-        self, group: AgentGroup, encoder: Encoder, extra: int, doers: list[int], hidden: Sequence[int], critics: int
+        self,
+        group: AgentGroup,
+        encoder: Encoder,
+        extra: int,
+        action_owners: list[int],
+        hidden: Sequence[int],
+        critics: int,
     ) -> None:
         super().__init__()
         self.encoder, inputs = encoder, encoder.features + group.action_size + extra
         self.nets = nn.ModuleList(GroupMLP(group, inputs, 1, hidden) for _ in range(critics))
         # A member's own action is blanked in the joint one, so that it can be varied alone.
-        others = torch.tensor(doers) != torch.tensor(group.places)[:, None, None]
+        others = torch.tensor(action_owners) != torch.tensor(group.places)[:, None, None]
         self.others = nn.Buffer(others.float(), persistent=False)
 
 

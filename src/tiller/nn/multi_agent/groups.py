@@ -53,11 +53,11 @@ def find_groups(setup: Setup, share_parameters: bool) -> list[AgentGroup]:
             raise TillerError(f"The action of '{name}' must be continuous, discrete or multi-discrete, not a dict.")
         if specs not in kinds:
             kinds.append(specs)
-    cohorts = []
+    groups = []
     for specs in kinds:
         names = [name for name in members if member_specs(setup.specs, name) == specs]
         owners = [group_of(name) if share_parameters else name for name in names]
-        cohorts.append(
+        groups.append(
             AgentGroup(
                 names=names,
                 places=list(map(members.index, names)),
@@ -65,7 +65,7 @@ def find_groups(setup: Setup, share_parameters: bool) -> list[AgentGroup]:
                 setup=Setup(specs=specs, encoder=setup.encoder),
             )
         )
-    return cohorts
+    return groups
 
 
 class GroupMLP(MLP):

@@ -106,7 +106,7 @@ class DecisionTransformer(nn.Module):
             state[key][rows[:, None], kept] for key in ("features", "actions", "returns_to_go")
         )
         features[rows, now] = self.encoder(self.scale_observation(step.observation))
-        returns[rows, now] = return_to_go + (self._ambition() if explore and self.stochastic else 0)
+        returns[rows, now] = return_to_go + (self._exploration_bonus() if explore and self.stochastic else 0)
         outputs = self._outputs(features, actions, returns, (timestep - now)[:, None] + slots)
         choice = self._choice(outputs[rows, now], step.action_mask)
         action = choice.sample() if explore else choice.mode
@@ -125,7 +125,7 @@ class DecisionTransformer(nn.Module):
             self.best_return if self.target_return is None else self.best_return.new_tensor(self.target_return)
         )
 
-    def _ambition(self) -> Tensor:
+    def _exploration_bonus(self) -> Tensor:
         """How much more is asked for when collecting than when evaluating."""
         target = self._target()
         if self.collecting_return is None:

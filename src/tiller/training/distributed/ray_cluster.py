@@ -14,7 +14,7 @@ from tiller.core.messages import how_to_install
 
 @contextlib.contextmanager
 def connected(address: str | None, processes: int = 1) -> Iterator[Any]:
-    """The `ray` module, joined to the cluster at `address`, or else running room for `processes` on this machine."""
+    """The `ray` module, joined to the cluster at `address`, or else to a local one for `processes` workers."""
     if not importlib.util.find_spec("ray"):
         raise TillerError(f"Ray is an extra. {how_to_install('ray')}")
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"

@@ -36,7 +36,7 @@ class _Worker:
 class RemoteCollectors:
     """Serves a phase as one `Collector` would. Each worker has an even share of the environments and a policy's copy.
 
-    A worker sends back its open episodes with each stretch, so its replacement plays them again and carries on.
+    A worker sends back its open episodes with each rollout, so its replacement plays them again and carries on.
     """
 
     stride = 8
@@ -69,7 +69,7 @@ class RemoteCollectors:
                 self._workers[at] = ray.remote(num_cpus=1)(_Worker).remote(*given)
             return self._workers[at].collect.remote(weights, seeds[at], count, share, stand_in)
 
-        stretches = []
+        rollouts = []
         for at, promise in enumerate([ask(at) for at in range(len(self._workers))]):
             for losses in range(_REPLACEMENTS + 1):
                 try:
@@ -84,8 +84,8 @@ class RemoteCollectors:
                     self._workers[at] = None
                     promise = ask(at)
             self.finished_returns += self._saved[at]["finished_returns"]
-            stretches.append(collected)
-        steps, states, cuts = zip(*stretches, strict=True)
+            rollouts.append(collected)
+        steps, states, cuts = zip(*rollouts, strict=True)
         state = map_tree(lambda *parts: torch.cat(parts), *states)
         return CollectedSteps([_side_by_side(each) for each in zip(*steps, strict=True)], state, np.concatenate(cuts))
 
@@ -93,7 +93,7 @@ class RemoteCollectors:
         return {"workers": self._saved, "finished_returns": self.finished_returns}
 
     def load_state_dict(self, state: Mapping[str, Any], steps: int) -> Any:
-        """Episodes that do not replay alike are reported by the next stretch."""
+        """Episodes that do not replay alike are reported by the next rollout."""
         self._saved, self.finished_returns = state["workers"], state["finished_returns"]
         return np.zeros(self.num_envs, bool)
 

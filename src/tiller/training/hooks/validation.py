@@ -14,7 +14,7 @@ _BATCHES = 4
 
 
 class ValidationLoss:
-    """Measures by updating a `spare` from the agent's state, on the same few batches each time."""
+    """Measures by updating a spare agent from the agent's state, on the same few batches each time."""
 
     def __init__(self, data: Dataset, agent: Agent, spare: Agent, device: torch.device) -> None:
         sampler = make_sampler(data, cast(StoreSampling, agent.sampling), torch.Generator().manual_seed(0))

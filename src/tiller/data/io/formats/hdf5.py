@@ -37,7 +37,7 @@ def read_hdf5(file: File, context: ReadContext) -> Dataset:
         raise TillerError(f"{file.name} cannot be read as HDF5: {error}") from None
 
 
-def require_room(arrays: Iterable[Any], root: h5py.File, context: ReadContext, before: int = 0) -> int:
+def require_declared_size(arrays: Iterable[Any], root: h5py.File, context: ReadContext, before: int = 0) -> int:
     """Check the size that `arrays` declare, on top of `before` bytes, ahead of reading them. Returns the sum."""
     size = sum(len(each) * row_bytes(each) for each in arrays)
     limits.require_credible(before + size, root.id.get_filesize(), context.source)
@@ -57,7 +57,7 @@ def _read_flat(root: h5py.File, context: ReadContext) -> Dataset:
         raise TillerError(f"{source}: {groups[0]} is a group, but must be one array.")
     leaves = {path: leaf for name in arrays for path, leaf in flatten_dotted(arrays[name], name).items()}
     require_columns(leaves, source)
-    require_room((leaf for path, leaf in leaves.items() if not path.startswith("next_")), root, context)
+    require_declared_size((leaf for path, leaf in leaves.items() if not path.startswith("next_")), root, context)
 
     flags = {name: as_flags(arrays[name], name, source) for name in _FLAGS if name in arrays}
     terminated = flags["terminals"]
@@ -110,7 +110,7 @@ def _read_episodes(root: h5py.File, context: ReadContext) -> Dataset:
         arrays = {name: _fetch(root, f"observations_{number}{suffix}") for name, suffix in suffixes.items()}
         arrays |= {name: _fetch(root, f"{name}_{number}") for name in ("actions", "rewards")}
         require_columns(arrays, source)
-        declared = require_room(arrays.values(), root, context, declared)
+        declared = require_declared_size(arrays.values(), root, context, declared)
         for name, values in arrays.items():
             if values.shape[1:] != shapes.setdefault(name, values.shape[1:]):
                 raise TillerError(

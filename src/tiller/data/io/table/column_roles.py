@@ -63,7 +63,7 @@ def infer_roles(header: Header, columns: Columns, source: str) -> dict[str, list
         rest = {name.lower(): name for name in _without(header, parts)}
         parts["observation"] += [name for key, name in rest.items() if _stem(key) == key or _stem(key) not in rest]
     parts["next_observation"] = parts["next_observation"] or successors(parts["observation"], free, source)
-    _require_sense(parts, header, source)
+    _require_valid_roles(parts, header, source)
     return {part: names for part, names in parts.items() if names}
 
 
@@ -87,7 +87,7 @@ def names_reward(cell: str, columns: Columns) -> bool:
     return name == given or fnmatch.fnmatchcase(name, given) if given else is_usual("reward", name)
 
 
-def _require_sense(parts: Mapping[str, list[str]], header: Header, source: str) -> None:
+def _require_valid_roles(parts: Mapping[str, list[str]], header: Header, source: str) -> None:
     for part, names in parts.items():
         if not names and part in ("observation", "action", "reward"):
             raise TillerError(

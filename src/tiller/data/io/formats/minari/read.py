@@ -21,7 +21,7 @@ from tiller.core.trees import unflatten_dotted
 from tiller.data.dataset import Dataset
 from tiller.data.io.buffers import GrowableArray
 from tiller.data.io.episodes import EpisodeRows, ReadContext, StepArrays, split_into_episodes
-from tiller.data.io.formats.hdf5 import require_room
+from tiller.data.io.formats.hdf5 import require_declared_size
 from tiller.data.io.formats.minari.spaces import blocks, spec_from_space, stored_leaves
 from tiller.data.io.formats.minari.write import EPISODES, METADATA, REPEATED, datasets_root
 from tiller.data.io.formats.parquet.read import open_parquet
@@ -112,7 +112,7 @@ def _hdf5_episodes(root: h5py.File, specs: Specs, context: ReadContext) -> Itera
         group = root[name]
         columns = {name: group[name] for name in ("observations", *_PER_STEP)}
         leaves = [leaf for _, leaf, _ in stored_leaves(columns["observations"], specs.observation, "")]
-        declared = require_room([*leaves, *map(columns.get, _PER_STEP)], root, context, declared)
+        declared = require_declared_size([*leaves, *map(columns.get, _PER_STEP)], root, context, declared)
         yield _Episode(
             name, columns, group.get("infos/action_mask"), len(columns["rewards"]), REPEATED not in group.attrs
         )
