@@ -1,4 +1,6 @@
+import io
 import json
+import sys
 from pathlib import Path
 
 import gymnasium as gym
@@ -120,3 +122,16 @@ def test_flags_go_on_top_of_a_preset():
 def test_divergence_has_a_status_of_its_own(capsys):
     command = f"{TRAIN.replace('bc', 'iql')} --data log.csv --agent.learning-rate 1e30"
     assert "Training stopped" in refusal(command, capsys, status=1)
+
+
+def test_a_count_may_be_written_as_a_power_of_ten():
+    Path("log.csv").write_text(LOG)
+    main([*TRAIN.replace("--updates 2", "--updates=0.3e1").split(), "--data", "log.csv", "--checkpoint-every", "1e2"])
+    assert [tiller.Run("run").config[name] for name in ("updates", "checkpoint_every")] == [3, 100]
+
+
+def test_any_column_name_prints_as_text(monkeypatch):
+    Path("log.csv").write_text(LOG.replace("obs_0", "obs_Δ\x1b[2J"), encoding="utf-8")
+    monkeypatch.setattr(sys, "stdout", output := io.TextIOWrapper(io.BytesIO(), "cp1252", write_through=True))
+    main(["inspect", "log.csv"])
+    assert rb"obs_\u0394\x1b[2J" in output.buffer.getvalue()

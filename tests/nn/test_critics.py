@@ -1,5 +1,7 @@
+import pytest
 import torch
 
+import tiller
 from tiller import nn
 from tiller.core import Box, Discrete, Setup, Specs
 
@@ -29,3 +31,14 @@ def test_a_subset_gives_the_values_of_those_members():
     for parameter in q.parameters():
         torch.nn.init.normal_(parameter)
     torch.testing.assert_close(q(observation, action, subset=torch.tensor([2, 0])), q(observation, action)[[2, 0]])
+
+
+@pytest.mark.parametrize("samples", [2, 4])
+def test_samples_of_discrete_actions_are_valued_by_every_member(samples):
+    torch.manual_seed(0)
+    specs = tiller.core.Specs(observation=tiller.core.Box((3,)), action=tiller.core.Discrete(6))
+    critic = tiller.nn.QFunction(tiller.core.Setup(specs=specs, updates=1), (8,))
+    observation, actions = torch.randn(5, 3), torch.randint(6, (samples, 5))
+    every = critic(observation)
+    expected = torch.stack([every[:, range(5), each] for each in actions], 1)
+    torch.testing.assert_close(critic(observation, actions), expected)

@@ -3,6 +3,7 @@
 import argparse
 import importlib
 import importlib.metadata
+import io
 import logging
 import sys
 from collections.abc import Sequence
@@ -40,12 +41,21 @@ def main(argv: Sequence[str] | None = None) -> None:
     command = parser.parse_args(arguments[:1] or ["--help"]).command
 
     from tiller.core import NonFiniteError, RankLostError, TillerError
+    from tiller.core.messages import printable
 
-    logging.basicConfig(format="%(levelname)s: %(message)s")
+    class Formatter(logging.Formatter):
+        def format(self, record: logging.LogRecord) -> str:
+            return printable(super().format(record))
+
+    (handler := logging.StreamHandler()).setFormatter(Formatter("%(levelname)s: %(message)s"))
+    logging.basicConfig(handlers=[handler])
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Redirected on Windows, it has no Greek letters, for one.
+        sys.stdout.reconfigure(errors="backslashreplace")
     sys.path.append(str(Path.cwd()))  # So that "module:Name" finds the user's file.
     try:
         importlib.import_module(f"tiller.cli.{command}").main(arguments[1:])
     except (TillerError, NonFiniteError, OSError) as error:
-        parser.exit(1 if isinstance(error, NonFiniteError | RankLostError) else 2, f"tiller {command}: {error}\n")
+        status = 1 if isinstance(error, NonFiniteError | RankLostError) else 2
+        parser.exit(status, printable(f"tiller {command}: {error}\n"))
     except KeyboardInterrupt:
         parser.exit(130, f"tiller {command}: interrupted.\n")

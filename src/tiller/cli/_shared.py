@@ -2,8 +2,10 @@
 
 import contextlib
 import dataclasses
+import itertools
 import json
 import os
+import re
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -11,17 +13,34 @@ from typing import Any, NoReturn, TypeVar
 
 import tyro
 
+from tiller.core.messages import printable
+
 T = TypeVar("T")
+_COUNT_FLAG = re.compile(r"--[\w.-]*(updates|steps|every|episodes|capacity)(?=$|=)")
+_POWER = re.compile(r"\d{1,9}(\.\d+)?[eE]\+?\d\d?")
 
 
 def parse(arguments: type[T], command: str, argv: list[str], default: Any = tyro.MISSING_NONPROP) -> T:
-    return tyro.cli(arguments, args=argv, prog=f"tiller {command}", default=default, config=_style(default))
+    return tyro.cli(
+        arguments, args=_whole_numbers(argv), prog=f"tiller {command}", default=default, config=_style(default)
+    )
 
 
 def parse_known(arguments: type[T], argv: list[str], default: Any = tyro.MISSING_NONPROP) -> T:
     """Only the flags that `arguments` has. Any others, and --help, are passed over."""
     options = {"add_help": False, "return_unknown_args": True, "default": default, "config": _style(default)}
-    return tyro.cli(arguments, args=argv, **options)[0]
+    return tyro.cli(arguments, args=_whole_numbers(argv), **options)[0]
+
+
+def _whole_numbers(argv: list[str]) -> list[str]:
+    """Writes out a count such as 1e4, which the parser would refuse."""
+    words = [part for word in argv for part in (word.split("=", 1) if _COUNT_FLAG.match(word) else [word])]
+    return [
+        str(int(float(word)))
+        if _COUNT_FLAG.fullmatch(flag) and _POWER.fullmatch(word) and not float(word) % 1
+        else word
+        for flag, word in itertools.pairwise(["", *words])
+    ]
 
 
 def _style(default: Any) -> tuple[Any, ...]:
@@ -46,4 +65,4 @@ def print_result(compute: Callable[[], Any], as_json: bool, as_text: Callable[[A
     # An environment may print, and standard output is for the result alone.
     with contextlib.redirect_stdout(sys.stderr):
         result = compute()
-    print(json.dumps(dataclasses.asdict(result)) if as_json else as_text(result))
+    print(json.dumps(dataclasses.asdict(result)) if as_json else printable(as_text(result)))

@@ -35,7 +35,7 @@ def atomic_output(path: Path, *, overwrite: bool = False) -> Iterator[Path]:
     """A place to write a file or a folder, which is synced and moved to `path` if the block ends without an error."""
     if not overwrite:
         require_new_path(path)
-    with scratch_beside(target := path if overwrite else path.resolve()) as scratch:
+    with _naming(path), scratch_beside(target := path if overwrite else path.resolve()) as scratch:
         yield (partial := scratch / (path.stem + path.suffix.lower() or "output"))  # Some writers go by the suffix.
         for written in scratch.rglob("*"):
             _sync(written)
@@ -45,12 +45,23 @@ def atomic_output(path: Path, *, overwrite: bool = False) -> Iterator[Path]:
                 target.rmdir()
         target.parent.mkdir(parents=True, exist_ok=True)
         partial.replace(target)
-    _sync(target.parent)
+        _sync(target.parent)
 
 
 def write_atomic(path: Path, content: bytes) -> None:
     with atomic_output(path, overwrite=True) as partial:
         partial.write_bytes(content)
+
+
+@contextlib.contextmanager
+def _naming(path: Path) -> Iterator[None]:
+    """A write that fails, as on a full disk, does not say which file it was for."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno and not error.filename:
+            error.filename = str(path)
+        raise
 
 
 def _sync(path: Path) -> None:

@@ -1,6 +1,7 @@
 """Phrases that many messages share."""
 
 import logging
+import re
 import threading
 import warnings
 from collections.abc import Iterable
@@ -13,6 +14,11 @@ def counted(number: int, noun: str) -> str:
 def listed(names: Iterable[object], most: int = 12) -> str:
     words = list(map(str, names))
     return ", ".join(words[:most]) + (f" and {len(words) - most:,} more" if len(words) > most else "")
+
+
+def printable(text: str) -> str:
+    """Control characters are spelt out, so that a name in a file cannot steer the terminal."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda found: ascii(found[0])[1:-1], text)
 
 
 def how_to_install(extra: str) -> str:

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 _BOUNDS = "--columns.action-low and --columns.action-high"
 _RESCALE = f"If they were normalised, give the true bounds with {_BOUNDS}, and add --columns.rescale-actions."
 _FAR = 50  # A range this many times that of the middle 80% of the values is set by outliers.
+_WILD = 100  # A value is wild this many times the range of the middle 90% beyond that range.
 
 
 def diagnose(data: "Dataset") -> Iterator[str]:
@@ -52,6 +53,11 @@ def diagnose(data: "Dataset") -> Iterator[str]:
         yield (
             f"These hold values beyond 3.4e38, which a network takes as infinite: {listed(vast)}. If they stand for"
             " missing readings, mend or remove those steps. Otherwise, change the unit."
+        )
+    if wild := list(_wild_values(data)):
+        yield (
+            f"These values lie far from all others: {listed(wild, 5)}. If they stand for missing readings, mend or"
+            " remove those steps. A single one can spoil the scaling, and with it the policy."
         )
     if not data.rewards.any():
         yield "Every reward is 0, so only cloning (bc) can learn from this log. Check that the reward is the right one."
@@ -129,6 +135,24 @@ def _beyond_float32(data: "Dataset") -> Iterator[str]:
             if (values := lookup(tree, path)).dtype == np.float64:
                 vast = np.abs(extremes(values)).max(0) > np.finfo(np.float32).max
                 yield from itertools.compress(element_names(path or name, leaf), vast.flat)
+
+
+def _wild_values(data: "Dataset") -> Iterator[str]:
+    for name, tree, locate in (
+        ("observation", data.observations, data.locate_observation),
+        ("reward", data.rewards, data.locate),
+    ):
+        for path, leaf in spec_leaves(getattr(data.specs, name)).items():
+            if not isinstance(leaf, Box) or leaf.dtype == "uint8" or len(values := lookup(tree, path)) < 40:
+                continue
+            flat = values.reshape(len(values), -1)
+            sample = flat[:: min(flat.size // 50_000, len(flat) // 40) | 1].astype(np.float64)
+            low, high = np.quantile(sample, [0.05, 0.95], axis=0)
+            least, most = (each.astype(np.float64) for each in extremes(flat))
+            below, above = low - least, most - high
+            for at in np.flatnonzero((high > low) & (np.maximum(below, above) > _WILD * (high - low)))[:100]:
+                row = int(flat[:, at].argmin() if below[at] > above[at] else flat[:, at].argmax())
+                yield f"{element_names(path or name, leaf)[at]} is {flat[row, at]:.6g} at {locate(row)}"
 
 
 def _constant_columns(data: "Dataset") -> Iterator[str]:

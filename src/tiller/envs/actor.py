@@ -60,6 +60,8 @@ class Actor:
             raise TillerError(f"The reward is {reward}, so no action was chosen.")
         if action_mask is None and isinstance(observation, Mapping) and "action_mask" in observation:
             action_mask = observed_mask({"action_mask": np.array([observation["action_mask"]], ndmin=2)})[0]
+        if action_mask is None and getattr(self._policy, "trained_with_masks", False):
+            warn_once("This policy learned with masks of legal actions. Without action_mask=, it may break the rules.")
         if isinstance(self._policy, TaskPolicy):
             batch = self._task_observation(observation, self._policy)
         else:

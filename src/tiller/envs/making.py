@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
 import gymnasium as gym
+import numpy as np
 
 from tiller.core.errors import TillerError
 from tiller.core.messages import how_to_install, warn_once
@@ -48,7 +49,24 @@ def make_env(env: EnvSource, **arguments: Any) -> gym.Env[Any, Any]:
                 "MuJoCo cannot draw here. Without a display, install EGL or OSMesa (on Debian, libegl1 or libosmesa6),"
                 " and leave MUJOCO_GL unset or set it to egl or osmesa."
             )
-    return made
+    return _MasksInInfo(made) if made.has_wrapper_attr("action_masks") else made
+
+
+class _MasksInInfo(gym.Wrapper[Any, Any, Any, Any]):
+    """Passes on what an `action_masks()` method gives, which is how environments for Stable-Baselines3 declare it."""
+
+    def reset(self, **arguments: Any) -> Any:
+        observation, info = self.env.reset(**arguments)
+        return observation, self.with_mask(info)
+
+    def step(self, action: Any) -> Any:
+        *outcome, info = self.env.step(action)
+        return *outcome, self.with_mask(info)
+
+    def with_mask(self, info: dict[str, Any]) -> dict[str, Any]:
+        if "action_mask" in info or not callable(method := self.env.get_wrapper_attr("action_masks")):
+            return info
+        return info | {"action_mask": np.hstack(method()).astype(bool)}
 
 
 def _choose_opengl() -> None:

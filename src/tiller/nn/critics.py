@@ -30,8 +30,8 @@ class ValueFunction(nn.Module):
 class QFunction(nn.Module):
     """An ensemble of Q(s, a) on one encoder: maps scaled observations and scaled actions to (members, ...).
 
-    Continuous actions may have extra leading axes of samples. With no discrete action given, it values them all, along
-    a last axis.
+    Actions may have extra leading axes of samples, which follow the members' axis in the result. With no discrete
+    action given, it values them all, along a last axis.
     """
 
     def __init__(
@@ -49,7 +49,10 @@ class QFunction(nn.Module):
         if action is None:
             return self.net(features, subset=subset)
         if self.discrete:
-            return at_action(self.net(features, subset=subset), action)
+            values = self.net(features, subset=subset)
+            if (samples := action.dim() - features.dim() + 1) > 0:
+                values = values[:, *(None,) * samples].expand(-1, *action.shape, -1)
+            return at_action(values, action)
         return self.net(torch.cat([features.expand(*action.shape[:-1], -1), action], -1), subset=subset).squeeze(-1)
 
 

@@ -4,6 +4,7 @@ import contextlib
 import json
 import logging
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TypeAlias, cast
@@ -20,6 +21,9 @@ from tiller.runs.serialization import read_json
 from tiller.tasks.policy import with_task
 
 _log = logging.getLogger("tiller")
+_FIRST_FILES = re.compile(
+    r"metrics\.jsonl|source\.zip|provenance\.json|git\.diff|(config|task)\.toml|replay(-\d+)?|\..*\.partial"
+)
 RunSource: TypeAlias = str | os.PathLike[str]
 
 
@@ -74,13 +78,19 @@ class Run:
 
 
 def require_unused(path: Path) -> None:
-    if (
-        not collectives.rank()
-        and path.exists()
-        and (not path.is_dir() or any(each.name != ".lock" for each in path.iterdir()))
-    ):
+    if collectives.rank() or not path.exists():
+        return
+    if not path.is_dir() or {each.name for each in path.iterdir()} - {".lock", *_left_by_failed_start(path)}:
         hint = f", or carry on with `tiller resume {path}`" if (path / "config.json").exists() else ""
         raise TillerError(f"{path} is already in use, and nothing is overwritten. Choose another --out{hint}.")
+
+
+def _left_by_failed_start(path: Path) -> list[str]:
+    """A run writes an empty metrics.jsonl first and config.json last. Between the two, it holds nothing of value."""
+    metrics = path / "metrics.jsonl"
+    if not metrics.is_file() or metrics.stat().st_size or (path / "config.json").exists():
+        return []
+    return [each.name for each in path.iterdir() if _FIRST_FILES.fullmatch(each.name)]
 
 
 @contextlib.contextmanager
@@ -102,10 +112,11 @@ def locked(path: Path) -> Iterator[None]:
 
 def begin_run(path: Path, source_archive: bytes) -> None:
     """Write the first files of a new run into its locked folder."""
-    try:
-        (path / "metrics.jsonl").touch(exist_ok=False)  # Another run may have used the folder since it was checked.
-    except OSError as error:
-        raise TillerError(f"Cannot start a run in {path}: {error}") from None
+    if (path / "config.json").exists():
+        raise TillerError(f"Cannot start a run in {path}: another run has used it since it was checked.")
+    for name in {*_left_by_failed_start(path)} & {"provenance.json", "git.diff", "task.toml"}:
+        (path / name).unlink()
+    (path / "metrics.jsonl").touch()
     write_atomic(path / "source.zip", source_archive)
 
 
@@ -140,4 +151,5 @@ def load_policy(
         policy.load_state_dict(checkpoint.tensors("policy"))
     except RuntimeError as error:
         raise TillerError(f"The tensors in {checkpoint.path} do not fit the policy: {error}") from None
+    vars(policy)["trained_with_masks"] = checkpoint.manifest["masked"]  # So that `Actor` can miss one.
     return with_task(cast(Policy, policy.eval()), recorded_task(checkpoint.manifest))

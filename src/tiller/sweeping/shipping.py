@@ -59,7 +59,8 @@ def run_on_ray(trials: Sequence[Trial], plan: Plan, out: Path, address: str) -> 
             require_resources(trial.threads, gpus)
             return task.options(num_cpus=trial.threads, num_gpus=gpus).remote(trial, files, data, init, checkpoint)
 
-        task, files = ray.remote(max_retries=0)(_on_worker), ray.put(own_files)
+        # A worker that took a second trial would still hold the first one's memory and GPU.
+        task, files = ray.remote(max_retries=0, max_calls=1)(_on_worker), ray.put(own_files)
         running = {submit(trial): (trial, 0) for trial in trials}
         while running:
             trial, tries = running.pop(done := ray.wait(list(running))[0][0])

@@ -6,10 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from tiller.core import AgentConfig, EncoderFactory, TillerError, world_size
+from tiller.core.distributed.collectives import rank
+from tiller.core.messages import listed
 from tiller.data import Columns, Dataset
 from tiller.data.io.load import DataSource
 from tiller.envs.ids import require_no_import
 from tiller.envs.making import EnvSource
+from tiller.runs import report
 from tiller.runs.agent_manifest import read_config
 from tiller.runs.checkpoints import newest_whole
 from tiller.runs.options import OPTION_NAMES, TrainOptions, recorded_options, require_consistent
@@ -18,7 +21,7 @@ from tiller.training.build_phases import build_phases
 from tiller.training.distributed.data_parallel import process_group, require_same_config
 from tiller.training.fit import fit, run_config
 from tiller.training.hooks.callbacks import Callback
-from tiller.training.inputs import load_inputs
+from tiller.training.inputs import Inputs, load_inputs
 from tiller.training.setup import build_learner, open_runtime
 from tiller.training.warm_start import WarmStart
 
@@ -73,6 +76,8 @@ def resume(
                 raise TillerError(f"That budget is just spent. {saved.path} serves as a run wherever one is taken.")
             if spent or (saved.manifest["finished"] and not changes.keys() - {"columns"}):
                 _log.warning(f"{opened.path} has finished. To train on, give a larger --updates or --env-steps.")
+                if not rank() and not (opened.path / "report.html").exists():  # A kill may come just before it.
+                    report(opened)
                 return opened
         data, env = _data(record, data), _env(record, env)
         config = read_config(record, agent, encoder)
@@ -84,6 +89,7 @@ def resume(
                     f"The logs in {inputs.dataset.source} have changed since this run began. Pass the original ones"
                     " with --data, or start a new run with --init."
                 )
+            _require_same_columns(record, inputs)
             learner = build_learner(config, inputs, options, runtime, encoder)
             if saved:
                 learner.agent.load_state_dict(saved.tensors("agent"))
@@ -107,6 +113,17 @@ def _require_resumable(manifest: Mapping[str, Any], options: TrainOptions) -> No
     for flag, budget, done in (("--updates", options.updates, offline), ("--env-steps", options.env_steps, online)):
         if (budget or 0) < done:
             raise TillerError(f"{flag} is the run's whole budget, and {done:,} are already spent.")
+
+
+def _require_same_columns(record: Mapping[str, Any], inputs: Inputs) -> None:
+    """The fingerprint covers values only, so it stays the same if two headers change places."""
+    for role in ("observation", "action", "next_observation"):
+        then, now = record.get("column_order", {}).get(role, []), list(inputs.sources["column_order"].get(role, ()))
+        if moved := [name for name, earlier in zip(now, then, strict=False) if name != earlier and name in then]:
+            raise TillerError(
+                f"The logs hold the same values as when this run began, but under other headers: {listed(moved)}."
+                " Pass the original logs with --data, or start a new run."
+            )
 
 
 def _data(record: Mapping[str, Any], given: DataSource | None) -> DataSource | None:

@@ -22,8 +22,12 @@ def gradients(output, net, x):
 
 
 def on(kernel, net):
-    if not kernels.works(kernel):
-        pytest.skip(f"this build of torch does not run {kernel}")
+    if isinstance(kernel, kernels.OneDnn) and not (
+        torch.backends.mkldnn.is_available()
+        and (kernel.dtype == torch.float32 or torch.ops.mkldnn._is_mkldnn_bf16_supported())
+    ):
+        pytest.skip(f"this build of torch or this processor lacks {kernel}")
+    assert kernels.works(kernel)
     nn.use_kernel(net, kernel)
     return net
 

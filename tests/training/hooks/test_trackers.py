@@ -3,6 +3,7 @@
 import importlib.util
 import json
 import shutil
+import signal
 import struct
 
 import pytest
@@ -105,3 +106,12 @@ def test_a_missing_extra_gives_its_install_line(tmp_path, monkeypatch):
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
     with pytest.raises(TillerError, match=r"pip install '\.\[wandb\]'"):
         train(tmp_path / "run", "wandb")
+
+
+@pytest.mark.usefixtures("resumed")
+def test_mlflow_does_not_show_an_interrupted_run_as_finished(tmp_path):
+    with pytest.raises(KeyboardInterrupt):
+        train(tmp_path / "run", "mlflow", callbacks=[lambda event: signal.raise_signal(signal.SIGINT)])
+    client = importlib.import_module("mlflow").MlflowClient()
+    (tracked,) = client.search_runs([client.get_experiment_by_name("tiller").experiment_id])
+    assert tracked.info.status == "KILLED"

@@ -13,6 +13,7 @@ from typing import Any, Self, TypeAlias
 from tiller.core import TillerError, preserve_rng
 from tiller.core.messages import how_to_install
 from tiller.core.trees import flatten_dotted
+from tiller.runs.checkpoints import newest_whole
 from tiller.runs.run import Run
 from tiller.runs.serialization import read_json, write_json
 from tiller.training.hooks.callbacks import Event
@@ -121,7 +122,7 @@ def _mlflow(run: Run, config: Mapping[str, Any], memory: dict[str, Any]) -> Iter
     status = "FAILED"
     try:
         yield send
-        status = "FINISHED"
+        status = "FINISHED" if newest_whole(run.checkpoints).manifest["finished"] else "KILLED"
     finally:
         client.set_terminated(memory["mlflow"], status)
 
