@@ -55,7 +55,7 @@ BEFORE = {
 
 
 def blocks(page):
-    return re.findall(r"```(\w+)\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)
+    return re.findall(r"```(?!text)(\w+)\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)
 
 
 def run_command(line):
@@ -98,6 +98,6 @@ def test_the_code_on_a_page_runs(page, tmp_path, monkeypatch):
         elif language == "sh":
             for line in code.splitlines():
                 run_command(line.replace("--to logs/pendulum-v0", "--to logs/again-v0"))
-        elif language != "text" and "check_agent" not in code:
+        elif "check_agent" not in code:
             exec(code.replace('out="runs/', 'out="python/'), names)
     assert list(Path("runs").rglob("policy.safetensors"))

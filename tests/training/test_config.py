@@ -111,3 +111,18 @@ def test_a_long_run_reports_about_a_hundred_times_and_densely_at_first(tmp_path)
     config = agents.DQNConfig(hidden=(4,), replay=Replay(envs=1, warmup_steps=1999))
     run = tiller.train(config, env="CartPole-v1", env_steps=2000, eval_episodes=0, out=tmp_path)
     assert [row["step"] for row in run.metrics] == [1, 2, 4, 8, 16, *range(20, 2001, 20)]
+
+
+def test_new_bounds_under_init_are_refused_and_the_same_ones_are_not(tmp_path):
+    (log := tmp_path / "log.csv").write_text("obs,action,reward\n1,0.5,1\n2,-0.25,1\n3,0.75,1\n")
+
+    def train(out, bound, **given):
+        columns = tiller.Columns(action_low=(-bound,), action_high=(bound,))
+        return tiller.train(
+            agents.BCConfig(hidden=(4,)), data=log, columns=columns, updates=1, out=tmp_path / out, **given
+        )
+
+    first = train("first", 1)
+    assert train("same", 1, init=first).checkpoints
+    with pytest.raises(TillerError, match="action-low cannot change under --init"):
+        train("wider", 3, init=first)

@@ -10,12 +10,12 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
 import gymnasium as gym
-import numpy as np
 
 from tiller.core.errors import TillerError
 from tiller.core.messages import how_to_install, warn_once
 from tiller.core.specs import Box, Discrete, MultiDiscrete, Spec, Specs, describe_spec, spec_leaves
 from tiller.core.teams import team_members
+from tiller.envs.adapters import with_usual_spaces
 from tiller.envs.ids import find_function, split_arguments
 from tiller.envs.team import TeamEnv, is_pettingzoo
 
@@ -49,24 +49,7 @@ def make_env(env: EnvSource, **arguments: Any) -> gym.Env[Any, Any]:
                 "MuJoCo cannot draw here. Without a display, install EGL or OSMesa (on Debian, libegl1 or libosmesa6),"
                 " and leave MUJOCO_GL unset or set it to egl or osmesa."
             )
-    return _MasksInInfo(made) if made.has_wrapper_attr("action_masks") else made
-
-
-class _MasksInInfo(gym.Wrapper[Any, Any, Any, Any]):
-    """Passes on what an `action_masks()` method gives, which is how environments for Stable-Baselines3 declare it."""
-
-    def reset(self, **arguments: Any) -> Any:
-        observation, info = self.env.reset(**arguments)
-        return observation, self.with_mask(info)
-
-    def step(self, action: Any) -> Any:
-        *outcome, info = self.env.step(action)
-        return *outcome, self.with_mask(info)
-
-    def with_mask(self, info: dict[str, Any]) -> dict[str, Any]:
-        if "action_mask" in info or not callable(method := self.env.get_wrapper_attr("action_masks")):
-            return info
-        return info | {"action_mask": np.hstack(method()).astype(bool)}
+    return with_usual_spaces(made)
 
 
 def _choose_opengl() -> None:
@@ -149,7 +132,7 @@ def specs_from_env(env: EnvSource) -> Specs:
         members = made.unwrapped.members if isinstance(made.unwrapped, TeamEnv) else []
         space: Any = made.action_space
         if any(isinstance(each, gym.spaces.MultiBinary) for each in (space.values() if members else [space])):
-            raise TillerError("MultiBinary actions are not handled. Declare them as MultiDiscrete([2, 2, ...]).")
+            raise TillerError("MultiBinary actions must be flat, and not a team's. Use MultiDiscrete([2, 2, ...]).")
         return Specs(
             observation=spec_from_space(made.observation_space),
             action=spec_from_space(space),

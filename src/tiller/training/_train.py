@@ -101,6 +101,7 @@ def train(
             inputs = load_inputs(data, env, options, earlier.manifest if earlier else None)
             learner = build_learner(settings, inputs, options, runtime, encoder)
             if earlier:
+                earlier.require_same_bounds(options.columns, inputs.specs)
                 earlier.load_into(learner.agent, settings)
             warn_of_unused(learner, inputs, defaults)
 

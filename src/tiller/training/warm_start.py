@@ -1,7 +1,11 @@
 """Starting from the tensors of an earlier run."""
 
-from tiller.core import Agent, AgentConfig, TillerError
+import numpy as np
+
+from tiller.core import Agent, AgentConfig, Box, Specs, TillerError
+from tiller.data import Columns
 from tiller.optim.discovery import restart_schedules
+from tiller.runs import Run
 from tiller.runs.run import RunSource, open_checkpoint
 
 
@@ -9,8 +13,19 @@ class WarmStart:
     """A run's newest checkpoint: its networks, scalers and optimisers carry over, and its schedules start again."""
 
     def __init__(self, run: RunSource) -> None:
-        self._checkpoint = open_checkpoint(run, "agent")
+        self._run, self._checkpoint = Run(run), open_checkpoint(run, "agent")
         self.manifest = self._checkpoint.manifest
+
+    def require_same_bounds(self, columns: Columns, specs: Specs) -> None:
+        """The bounds are a part of the policy, so new ones in `columns` could not take effect."""
+        earlier = Columns(**self._run.config["columns"])
+        for side in ("low", "high") if isinstance(specs.action, Box) else ():
+            given, kept = getattr(columns, f"action_{side}"), np.ravel(getattr(specs.action, side))
+            if given and given != getattr(earlier, f"action_{side}") and not np.allclose(given, kept):
+                raise TillerError(
+                    f"--columns.action-{side} cannot change under --init, since the earlier policy acts within bounds"
+                    f" of its own: {side} is {kept}. Leave the flag out, or train a new run without --init."
+                )
 
     def load_into(self, agent: Agent, config: AgentConfig) -> None:
         # These went into buffers, so loading would quietly undo a change.

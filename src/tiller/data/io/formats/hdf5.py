@@ -20,6 +20,7 @@ from tiller.data.io import limits
 from tiller.data.io.buffers import GrowableArray, Rows, chunk_slices, row_bytes
 from tiller.data.io.episodes import EpisodeRows, ReadContext, StepArrays, split_into_episodes
 from tiller.data.io.files import File
+from tiller.data.io.formats.robomimic import demo_names, read_demos
 from tiller.data.validation import as_flags, require_columns, require_finite
 
 _REQUIRED = ("observations", "actions", "rewards", "terminals")
@@ -30,6 +31,8 @@ _SMALL_VALUES = 2**20
 def read_hdf5(file: File, context: ReadContext) -> Dataset:
     try:
         with h5py.File(file.path, "r") as root:
+            if demo_names(root):
+                return split_into_episodes(read_demos(root, context), context)
             return (_read_episodes if "num_episodes" in root else _read_flat)(root, context)
     except TillerError:
         raise
@@ -49,7 +52,7 @@ def _read_flat(root: h5py.File, context: ReadContext) -> Dataset:
     source, notes = context.source, context.notes
     if missing := [name for name in _REQUIRED if name not in root]:
         raise TillerError(
-            f"{source} lacks '{missing[0]}', so it is not a D4RL or d3rlpy log. It holds: {listed(root)}."
+            f"{source} lacks '{missing[0]}', so it is not a D4RL, d3rlpy or robomimic log. It holds: {listed(root)}."
         )
     arrays = {name: root[name] for name in (*_REQUIRED, *_FLAGS, "next_observations") if name in root}
     arrays |= {name: _tree(arrays[name], source) for name in ("observations", "next_observations") if name in arrays}

@@ -2,7 +2,8 @@
 
 import dataclasses
 import itertools
-from collections.abc import Callable, Iterable
+import re
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,10 @@ from tiller.data.io.table.sort import order_rows
 from tiller.data.io.table.words import one_hot, one_hot_names
 from tiller.data.spec_matching import conform_to_specs, recorded_specs
 
+_TIME_LIKE = re.compile(
+    r"^(date|time|date_?time|time_?stamp)(?![a-z])|^(created|recorded|logged)[ _]at$", re.IGNORECASE
+)
+
 
 def read_table(chunks: Iterable[Chunk], context: ReadContext, *, blank_flags: bool = False) -> Dataset:
     """With `blank_flags`, any row may lack its flags and its time, and not only one that closes an episode."""
@@ -35,6 +40,7 @@ def read_table(chunks: Iterable[Chunk], context: ReadContext, *, blank_flags: bo
         context.notes.append(
             f"These columns are not used: {listed(unused, 30)}. Name any that matter with --columns.*."
         )
+    context.notes.extend(_time_doubts(scan, context))
     for name, words in scan.words.items():
         context.notes.append(f"'{name}' holds the words {listed(sorted(words))}. Each becomes a reading of 0 or 1.")
     # Specs on record describe the file as it was written, and not another choice of its columns.
@@ -224,3 +230,16 @@ def _named(spec: Spec, scan: Scan, part: str) -> Spec:
     if isinstance(spec, Box) and spec.shape == (len(names),) and not any(scan.shapes.get(name) for name in names):
         return Box(spec.shape, spec.low, spec.high, spec.dtype, names)
     return spec
+
+
+def _time_doubts(scan: Scan, context: ReadContext) -> Iterator[str]:
+    """Rows in the wrong order teach the wrong dynamics, and nothing else would show it."""
+    if context.columns.time is not None:
+        return
+    if scan.parts.get("time") == ["T"]:
+        yield "'T' is taken as the time, and orders the rows. If it is a temperature, add --columns.time \"\"."
+    elif "time" not in scan.parts and (name := next(filter(_TIME_LIKE.search, scan.header), None)):
+        yield (
+            f"'{name}' looks like a time, but the rows are taken in the order of the file. If that is not oldest first,"
+            " name it with --columns.time."
+        )
