@@ -109,7 +109,10 @@ def test_a_missing_extra_gives_its_install_line(tmp_path, monkeypatch):
 
 
 @pytest.mark.usefixtures("resumed")
-def test_mlflow_does_not_show_an_interrupted_run_as_finished(tmp_path):
+def test_mlflow_does_not_show_an_interrupted_run_as_finished(tmp_path, request):
+    # A shell starts its background jobs with Ctrl-C ignored.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     with pytest.raises(KeyboardInterrupt):
         train(tmp_path / "run", "mlflow", callbacks=[lambda event: signal.raise_signal(signal.SIGINT)])
     client = importlib.import_module("mlflow").MlflowClient()
