@@ -178,7 +178,7 @@ REFUSED = (
     [("dqn", TORQUE, "needs discrete actions")]
     + [(name, CHOICE, "needs continuous actions") for name in CONFIGS if name not in DISCRETE]
     + [(name, SWITCHES, "these are multi-discrete") for name in CONFIGS if name not in ("bc", "ppo")]
-    + [(name, spaces.Dict(arm=TORQUE), "a dict") for name in CONFIGS]
+    + [(name, spaces.Dict(arm=TORQUE, gear=CHOICE), r"mixes .*action\.arm.*action\.gear") for name in CONFIGS]
     + [(name, spaces.Box(-np.inf, np.inf, (1,)), "finite bounds") for name in ("sac", "td3", "ppo")]
 )
 

@@ -2,10 +2,11 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from tiny_runs import MODEL, TRANSFORMER
 
-from tiller import Actor, TillerError
-from tiller.core import Box, Decision, Discrete, Setup, Specs
-from tiller.nn import MLPPolicy
+from tiller import Actor, TillerError, agents
+from tiller.core import Box, Decision, Discrete, MultiDiscrete, Setup, Specs
+from tiller.nn import GreedyPolicy, MLPPolicy
 
 
 class ReturnTable(torch.nn.Module):
@@ -78,3 +79,42 @@ def test_named_readings_come_in_any_order_and_the_answer_is_a_label():
 def test_a_bad_reading_is_named(policy, readings, message):
     with pytest.raises(TillerError, match=message):
         Actor(policy())(readings)
+
+
+def giving(outputs, policy_type, action):
+    """An Actor whose network has these outputs, whatever it sees."""
+    policy = policy_type(Setup(specs=Specs(observation=Box((1,)), action=action)), ())
+    weight, bias = policy.net.parameters()
+    weight.data.zero_()
+    bias.data.copy_(torch.tensor(outputs))
+    return Actor(policy)
+
+
+def test_probabilities_are_in_the_order_of_the_mask_and_obey_it():
+    actor = giving(np.log([1, 3, 1, 2, 5]), MLPPolicy, MultiDiscrete((2, 3), (0, 7)))
+    assert actor.probabilities([0.0]) == pytest.approx([1 / 4, 3 / 4, 1 / 8, 2 / 8, 5 / 8])
+    assert actor.probabilities([0.0], action_mask=[1, 1, 1, 1, 0]) == pytest.approx([1 / 4, 3 / 4, 1 / 3, 2 / 3, 0])
+    with pytest.raises(TillerError, match="holds no Q-values"):
+        actor.q_values([0.0])
+    with pytest.raises(TillerError, match="Its actions are continuous"):
+        giving([0.0], MLPPolicy, Box((1,), -1, 1)).probabilities([0.0])
+
+
+def test_a_policy_that_chooses_by_value_gives_its_values():
+    actor = giving([2.0, 7.0, -1.0], GreedyPolicy, Discrete(3, 5))
+    assert actor.q_values([0.0]).tolist() == [2, 7, -1] and actor([0.0]) == 6
+    with pytest.raises(TillerError, match="use q_values"):
+        actor.probabilities([0.0])
+
+
+@pytest.mark.parametrize(
+    "config", [agents.DTConfig(**TRANSFORMER), agents.DreamerConfig(model=MODEL), agents.PPOConfig(memory=4)], ids=type
+)
+def test_asking_for_probabilities_takes_no_step(config):
+    policy = config.build(Setup(specs=Specs(observation=Box((1,)), action=Discrete(3)), updates=1)).policy
+    asked, left_alone = Actor(policy), Actor(policy)
+    for reading in (1.0, -2.0, 3.0):
+        asked.probabilities([9.0])
+        chances = asked.probabilities([reading])
+        assert chances.sum() == pytest.approx(1) and (chances == left_alone.probabilities([reading])).all()
+        assert asked([reading]) == left_alone([reading]) == chances.argmax()

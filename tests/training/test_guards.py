@@ -22,9 +22,10 @@ def test_bounds_that_miss_the_environments_are_refused(tmp_path):
         tiller.eval(train(tmp_path, [20.0, 25, 22]), env="Pendulum-v1", episodes=1)
 
 
-def test_bounds_that_pass_the_environments_give_a_warning(tmp_path):
+def test_actions_past_the_environments_bounds_are_clipped_with_a_warning(tmp_path):
     with pytest.warns(UserWarning, match="past those bounds"):
-        tiller.eval(train(tmp_path, [-1.0, 3.25, 0]), env="Pendulum-v1", episodes=1)
+        log = tiller.collect(train(tmp_path, [1.0, 30.25, 9]), "Pendulum-v1", episodes=1, to=tmp_path / "log")
+    assert tiller.load_dataset(log).actions.max() == 2
 
 
 def test_a_manifest_that_lacks_a_key_is_named(tmp_path):

@@ -58,4 +58,5 @@ def main(argv: list[str]) -> None:
 def _as_text(score: evaluate.Evaluation) -> str:
     episodes = counted(score.episodes, "episode")
     whole = f"Mean return {score.mean_return:,.6g}, deviation {score.std_return:,.4g}, over {episodes}."
+    whole += "" if score.success_rate is None else f" Success rate {score.success_rate:.1%}."
     return "\n".join([whole, *(f"  {name}: {mean:,.6g}" for name, mean in score.member_returns.items())])

@@ -28,6 +28,10 @@ class Decision:
     state: Tree
     extras: Tree = None
     """Anything that the agent wants back in its `Rollouts`, such as an action before it was clipped."""
+    log_probs: Tensor | None = None
+    """(B, n): for discrete actions, their log-probabilities. Multi-discrete ones are (B, K, largest size)."""
+    q_values: Tensor | None = None
+    """(B, n): the value of each discrete action, from a policy that chooses by it."""
 
 
 @dataclass(frozen=True, kw_only=True)

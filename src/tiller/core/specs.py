@@ -3,13 +3,16 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 import numpy.typing as npt
 
 from tiller.core.errors import TillerError
 from tiller.core.trees import flatten_dotted
+
+if TYPE_CHECKING:
+    from tiller.core.declared_action import DeclaredAction
 
 Label: TypeAlias = str | int | float
 
@@ -115,6 +118,8 @@ class Specs:
     observation: Spec
     action: Spec
     reward: Spec = field(default_factory=lambda: Box(()))
+    declared_action: "DeclaredAction | None" = field(default=None, compare=False)
+    """Set by Tiller where `action` is the flat form of another space, such as a Dict. Agents need not read it."""
 
 
 def spec_leaves(spec: Spec) -> dict[str, Leaf]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from tiller.core.errors import TillerError
 from tiller.core.messages import listed
-from tiller.core.specs import Box, Discrete, Label, MultiDiscrete, Spec
+from tiller.core.specs import Box, Discrete, Label, MultiDiscrete, Spec, describe_spec
 from tiller.core.trees import Array
 from tiller.data.columns import Columns
 from tiller.data.dataset import Dataset
@@ -70,6 +70,11 @@ def declare_actions(data: Dataset, columns: Columns, allocator: Allocator) -> Da
 def fit_actions(data: Dataset, spec: Spec, owner: str | None, source: str) -> Dataset:
     """`data` with its actions under `spec`. The data supplies any missing bound."""
     actions, spec = _relabel(data, spec, source)
+    declared = data.specs.declared_action
+    if declared and describe_spec(spec) not in map(describe_spec, (declared.spec, declared.values or {})):
+        declared = None
+    if declared and isinstance(spec, MultiDiscrete):
+        actions = actions.reshape(len(actions), -1)
     actions = conform(actions, spec, "actions", source, data.locate)
     if isinstance(spec, Box) and owner:
         if outside_bounds(actions, spec).all():
@@ -85,7 +90,7 @@ def fit_actions(data: Dataset, spec: Spec, owner: str | None, source: str) -> Da
         rows = np.arange(data.steps) + np.repeat(data.observation_starts - data.starts, data.lengths)
         if not (legal := masks[rows, actions - spec.start]).all():
             raise TillerError(f"{source}: the action at {data.locate(int(legal.argmin()))} is masked as illegal.")
-    specs = dataclasses.replace(data.specs, action=spec)
+    specs = dataclasses.replace(data.specs, action=spec, declared_action=declared)
     return dataclasses.replace(data, actions=actions, specs=specs, action_owner=owner)
 
 
@@ -155,4 +160,6 @@ def _rescaled(data: Dataset, spec: Box, allocator: Allocator) -> Dataset:
     logged = _relabel(data, spec, data.source)[0].reshape(data.steps, *spec.shape)  # -1 and 1 pass for labels.
     centre, reach = (spec.high + spec.low) / 2, (spec.high - spec.low) / 2
     actions = allocator.join(centre + reach * logged[span] for span in chunk_slices(logged))
-    return dataclasses.replace(data, actions=actions, specs=dataclasses.replace(data.specs, action=spec))
+    return dataclasses.replace(
+        data, actions=actions, specs=dataclasses.replace(data.specs, action=spec, declared_action=None)
+    )

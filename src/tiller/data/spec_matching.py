@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from tiller.core.declared_action import DeclaredAction
 from tiller.core.errors import TillerError
 from tiller.core.messages import listed
 from tiller.core.specs import Box, Spec, Specs, spec_from_json, spec_to_json
@@ -20,6 +21,8 @@ FORMAT = 1
 def conform_to_specs(data: Dataset, specs: Specs, owner: str) -> Dataset:
     """`data` under the `specs` of `owner`, which win over guesses. The data supplies missing names and bounds."""
     source, notes = f"{data.source} does not fit {owner}", list(data.notes)
+    if (ours := data.specs.declared_action) and (theirs := specs.declared_action) and str(ours) != str(theirs):
+        raise TillerError(f"{source}: the actions are {ours}, but must be {theirs}.")
     observations, observation = _by_name(data.observations, data.specs.observation, specs.observation, owner, notes)
     actions, action = _by_name(data.actions, data.specs.action, specs.action, owner, notes)
     data = dataclasses.replace(
@@ -35,13 +38,19 @@ def conform_to_specs(data: Dataset, specs: Specs, owner: str) -> Dataset:
 def record_specs(data: Dataset) -> dict[str, Any]:
     """What a converted file must hold for names, labels and bounds to come back, as JSON data."""
     specs = {"observation": spec_to_json(data.specs.observation), "action": spec_to_json(data.specs.action)}
+    if data.specs.declared_action:
+        specs["declared_action"] = data.specs.declared_action.to_json()
     return {"format": FORMAT, **specs, "action_owner": data.action_owner}
 
 
 def recorded_specs(record: Mapping[str, Any]) -> Specs:
     if record["format"] > FORMAT:
         raise TillerError(f"This log has format {record['format']}, and this Tiller reads up to {FORMAT}. Upgrade.")
-    return Specs(observation=spec_from_json(record["observation"]), action=spec_from_json(record["action"]))
+    return Specs(
+        observation=spec_from_json(record["observation"]),
+        action=spec_from_json(record["action"]),
+        declared_action=DeclaredAction.from_json(record["declared_action"]) if "declared_action" in record else None,
+    )
 
 
 def _by_name(values: Tree, held: Spec, wanted: Spec, owner: str, notes: list[str]) -> tuple[Tree, Spec]:

@@ -10,7 +10,9 @@ import torch
 
 from tiller.core import (
     Box,
+    Decision,
     Discrete,
+    MultiDiscrete,
     Policy,
     Spec,
     Step,
@@ -25,7 +27,7 @@ from tiller.core import (
 )
 from tiller.core.errors import require_known
 from tiller.core.specs import observed_mask
-from tiller.core.trees import map_tree
+from tiller.core.trees import Array, map_tree
 from tiller.envs.episodes import policy_device
 from tiller.tasks.expressions import fold
 from tiller.tasks.observations import observation_vector
@@ -44,7 +46,7 @@ class Actor:
         """Start a new episode."""
         self._state, self._has_acted = self._policy.initial_state(1), False
 
-    def __call__(self, observation: Tree, reward: float = 0.0, *, action_mask: npt.ArrayLike | None = None) -> Any:
+    def __call__(self, observation: Tree, reward: float = 0.0, *, action_mask: Any = None) -> Any:
         """The action for one observation. `reward` is the one that came with it.
 
         A policy that learned from named columns also takes a dict of readings by those names, and passes over any
@@ -54,11 +56,50 @@ class Actor:
         A policy with a task takes a dict of the task's names, and gives positions in the task's order. Under an
         action's name it takes the position in force, and otherwise assumes its own last action.
         """
+        decision, specs = self._decide(observation, reward, action_mask), self._policy.specs
+        self._state, self._has_acted = decision.state, True
+        action, spec = map_tree(lambda batch: batch[0], to_numpy(decision.action)), specs.action
+        if isinstance(spec, Discrete) and spec.labels:
+            return spec.labels[action - spec.start]
+        return specs.declared_action.unflatten(action) if specs.declared_action else action
+
+    def probabilities(self, observation: Tree, reward: float = 0.0, *, action_mask: Any = None) -> Array:
+        """The chance of each discrete action, in the order of a mask, when the policy explores.
+
+        It takes the arguments of a call, but no step: a policy with memory stays where it was.
+        """
+        decision, spec = self._decide(observation, reward, action_mask), self._policy.specs.action
+        if decision.log_probs is None:
+            hint = "It chooses by value: use q_values." if decision.q_values is not None else f"Its actions are {spec}."
+            raise TillerError(f"This policy gives no probabilities. {hint}")
+        chances = to_numpy(decision.log_probs[0].exp())
+        if isinstance(spec, MultiDiscrete):
+            return np.concatenate([row[:size] for row, size in zip(chances, spec.sizes, strict=True)])
+        return chances
+
+    def q_values(self, observation: Tree, reward: float = 0.0, *, action_mask: Any = None) -> Array:
+        """The value of each discrete action, legal or not, in the order of a mask. It takes no step.
+
+        Only a policy that chooses by value has them: that of `dqn`, or of `cql` with discrete actions.
+        """
+        if (values := self._decide(observation, reward, action_mask).q_values) is None:
+            raise TillerError(
+                "This policy holds no Q-values: only those of dqn, and of cql with discrete actions, do."
+                " `tiller estimate` gives the value of any policy."
+            )
+        return to_numpy(values[0])
+
+    def _decide(self, observation: Tree, reward: float, action_mask: Any) -> Decision:
         if team_members(self._policy.specs) and not (isinstance(observation, Mapping) and "members" in observation):
             raise TillerError("This policy is a whole team. Give each member an Actor of policy.member(name).")
         if not math.isfinite(reward):
             raise TillerError(f"The reward is {reward}, so no action was chosen.")
-        if action_mask is None and isinstance(observation, Mapping) and "action_mask" in observation:
+        observes_mask = isinstance(observation, Mapping) and "action_mask" in observation
+        if (declared := self._policy.specs.declared_action) and not isinstance(self._policy.specs.action, Box):
+            action_mask = None if action_mask is None else declared.flatten_mask(action_mask)
+            if observes_mask and not isinstance(observation["action_mask"], np.ndarray):
+                observation = {**observation, "action_mask": declared.flatten_mask(observation["action_mask"])}
+        if action_mask is None and observes_mask:
             action_mask = observed_mask({"action_mask": np.array([observation["action_mask"]], ndmin=2)})[0]
         if action_mask is None and getattr(self._policy, "trained_with_masks", False):
             warn_once("This policy learned with masks of legal actions. Without action_mask=, it may break the rules.")
@@ -72,10 +113,7 @@ class Actor:
             action_mask=None if action_mask is None else to_torch(np.asarray(action_mask, bool)[None], self._device),
         )
         with torch.inference_mode(), execution_mode("eval"):
-            decision = self._policy.act(step, self._state, explore=self._explore)
-        self._state, self._has_acted = decision.state, True
-        action, spec = map_tree(lambda batch: batch[0], to_numpy(decision.action)), self._policy.specs.action
-        return spec.labels[action - spec.start] if isinstance(spec, Discrete) and spec.labels else action
+            return self._policy.act(step, self._state, explore=self._explore)
 
     def _task_observation(self, observation: Any, policy: TaskPolicy) -> Tree:
         vector, actions = observation_vector(policy.task, observation), policy.task.actions

@@ -13,11 +13,13 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 
 from tiller.core import (
     NAMESPACE,
+    Box,
     Discrete,
     Experience,
     MultiDiscrete,
     NonFiniteError,
     Policy,
+    Spec,
     Step,
     TillerError,
     Tree,
@@ -79,7 +81,11 @@ class Collector:
         self._mode = AutoresetMode(envs.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
         action = spec_from_space(envs.single_action_space)
         self._choices = flat_size(action) if isinstance(action, Discrete | MultiDiscrete) else 0
-        self._masked = False
+        self._masked, specs = False, getattr(policy, "specs", None)  # Acting alone asks for no specs.
+        self._bounds = specs and _narrower_bounds(specs.action, envs.single_action_space)
+        self._rounds_flags = self._choices and specs and isinstance(specs.action, Box) and specs.declared_action
+        self.successes: dict[int, bool] = {}
+        """What each environment that has one says of its success, at its latest step."""
         self.state = self._initial_state = policy.initial_state(envs.num_envs)
         """The policy's state for the coming step."""
         self.finished_returns: list[float] = []
@@ -102,7 +108,12 @@ class Collector:
         with torch.no_grad(), execution_mode("rollout" if explore else "eval"):
             decision = (stand_in or self.policy).act(shown, self.state, explore=explore)
         action = to_numpy(decision.action)
+        if self._rounds_flags:
+            action = self._rounded_flags(action)
+        elif self._bounds:
+            action = np.clip(action, *self._bounds)
         observation, reward, terminated, truncated, info = self.envs.step(_to_send(action))
+        self.successes = _successes(info)
         observation, ended = _copy(observation), terminated | truncated
         if not np.isfinite(reward).all():
             raise TillerError(f"The environment gave a reward that is not finite: {reward}.")
@@ -187,6 +198,12 @@ class Collector:
             self.state = reset_state(self.state, self._initial_state, to_torch(cut, self._device))
         return cut
 
+    def _rounded_flags(self, action: Any) -> Any:
+        """MultiBinary actions from a policy that learned them from logs, as numbers."""
+        if self._masked:
+            raise TillerError("This policy learned its flags as numbers, and cannot obey a mask. Train it with --env.")
+        return np.rint(action).astype(np.int64).reshape(self.num_envs, -1)
+
     def _read_mask(self, observation: Tree, info: Mapping[str, Any]) -> Any:
         if not self._choices:
             return None
@@ -212,6 +229,20 @@ class Collector:
             if mask is None and self._masked and self._choices
             else mask
         )
+
+
+def _narrower_bounds(spec: Spec, space: Any) -> tuple[Any, Any] | None:
+    """The environment's bounds, if a policy with this action spec may pass them."""
+    comparable = isinstance(spec, Box) and isinstance(space, gym.spaces.Box) and spec.shape == space.shape
+    passes = comparable and ((cast(Box, spec).low < space.low) | (cast(Box, spec).high > space.high)).any()
+    return (space.low, space.high) if passes else None
+
+
+def _successes(info: Mapping[str, Any]) -> dict[int, bool]:
+    for key in ("is_success", "success"):
+        if isinstance(flags := info.get(key), np.ndarray) and flags.size == len(flags):
+            return {int(i): bool(flags[i]) for i in np.flatnonzero(info.get(f"_{key}", np.ones(len(flags))))}
+    return {}
 
 
 def _shares(steps: int, count: int) -> list[int]:

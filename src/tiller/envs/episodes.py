@@ -2,7 +2,7 @@
 
 import contextlib
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -33,6 +33,8 @@ def policy_device(policy: Policy) -> torch.device | None:
 class Scores(NamedTuple):
     returns: list[float]
     member_returns: dict[str, list[float]]
+    successes: list[bool | None]
+    """None for an episode in which the environment never spoke of success."""
 
 
 def play_episodes(
@@ -52,15 +54,21 @@ def score_episodes(
     """As `play_episodes`, with the returns of each member of a team too."""
     if episodes < 1:
         raise TillerError(f"The number of episodes must be at least 1, got {episodes}.")
-    rows: list[list[float]] = []
+    rows, successes = list[list[float]](), list[bool | None]()
     with preserve_rng(), acting(policy := adapted(policy, env)) as device:
         seed_everything(seed)
         require_fit(policy.specs, env)
         while (count := min(episodes - len(rows), _SIDE_BY_SIDE)) > 0:
             with contextlib.closing(make_vector_env(env, count)) as envs:
-                rows += _returns(Collector(envs, policy, seed + len(rows), device), max_steps)
+                earned, succeeded = _play(Collector(envs, policy, seed + len(rows), device), max_steps)
+            rows, successes = rows + earned, successes + succeeded
     returns, *of_members = map(list, zip(*rows, strict=True))
-    return Scores(returns, dict(zip(team_members(policy.specs), of_members, strict=True)))
+    return Scores(returns, dict(zip(team_members(policy.specs), of_members, strict=True)), successes)
+
+
+def success_rate(successes: Sequence[bool | None]) -> float | None:
+    """None if the environment never spoke of success. Some speak of it only when it comes."""
+    return None if set(successes) <= {None} else successes.count(True) / len(successes)
 
 
 def first_episodes(
@@ -77,12 +85,14 @@ def first_episodes(
     warnings.warn(f"{running.sum()} episodes had not ended after {max_steps:,} steps, and were cut.", stacklevel=5)
 
 
-def _returns(collector: Collector, max_steps: int) -> list[list[float]]:
-    """For each episode, its return and then those of any members."""
+def _play(collector: Collector, max_steps: int) -> tuple[list[list[float]], list[bool | None]]:
+    """For each episode, its return and then those of any members; and the last word on its success."""
     members = len(team_members(collector.policy.specs))
     returns = np.zeros((collector.num_envs, 1 + members))
+    successes: dict[int, bool] = {}
     for step, running in first_episodes(collector, max_steps):
+        successes |= {i: flag for i, flag in collector.successes.items() if running[i]}
         returns[running, 0] += step.reward[running]
         if members:
             returns[running, 1:] += step.next_observation["rewards"][running]
-    return returns.tolist()
+    return returns.tolist(), list(map(successes.get, range(collector.num_envs)))

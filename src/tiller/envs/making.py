@@ -15,7 +15,7 @@ from tiller.core.errors import TillerError
 from tiller.core.messages import how_to_install, warn_once
 from tiller.core.specs import Box, Discrete, MultiDiscrete, Spec, Specs, describe_spec, spec_leaves
 from tiller.core.teams import team_members
-from tiller.envs.adapters import with_usual_spaces
+from tiller.envs.adapters import declared_action, with_usual_spaces
 from tiller.envs.ids import find_function, split_arguments
 from tiller.envs.team import TeamEnv, is_pettingzoo
 
@@ -32,6 +32,8 @@ Arguments may follow it: "mpe2.simple_spread_v4(N=6)".
 def make_env(env: EnvSource, **arguments: Any) -> gym.Env[Any, Any]:
     """A new environment, in which a team is one agent. `arguments` join those of a name, so a function gets none."""
     made = env() if callable(env) else _make_from_name(env, arguments)
+    if isinstance(made, gym.Env) and isinstance(made.unwrapped, TeamEnv):  # Its Dict of actions is by member.
+        return made
     if is_pettingzoo(made):
         return TeamEnv(made)
     if not isinstance(made, gym.Env):
@@ -131,12 +133,13 @@ def specs_from_env(env: EnvSource) -> Specs:
     with contextlib.closing(make_env(env)) as made:
         members = made.unwrapped.members if isinstance(made.unwrapped, TeamEnv) else []
         space: Any = made.action_space
-        if any(isinstance(each, gym.spaces.MultiBinary) for each in (space.values() if members else [space])):
-            raise TillerError("MultiBinary actions must be flat, and not a team's. Use MultiDiscrete([2, 2, ...]).")
+        if members and any(isinstance(each, gym.spaces.MultiBinary) for each in space.values()):
+            raise TillerError("A team's actions cannot be MultiBinary. Use MultiDiscrete([2, 2, ...]).")
         return Specs(
             observation=spec_from_space(made.observation_space),
             action=spec_from_space(space),
             reward=dict.fromkeys(members, Box(())) or Box(()),
+            declared_action=declared_action(made),
         )
 
 
@@ -146,7 +149,10 @@ def require_fit(specs: Specs, env: EnvSource) -> Specs:
     if team_members(specs) != team_members(offered):
         ours, theirs = (", ".join(team_members(each)) or "a lone agent" for each in (specs, offered))
         raise TillerError(f"The policy acts for {ours}, but {env_name(env)} has {theirs}.")
-    for part in ("observation", "action"):
+    if (learned := specs.declared_action) and (declared := offered.declared_action) and str(learned) != str(declared):
+        raise TillerError(f"The policy's action is {learned}, but in {env_name(env)} it is {declared}.")
+    rounds_flags = specs.declared_action and offered.declared_action and specs.declared_action.kind == "MultiBinary"
+    for part in ("observation",) if rounds_flags else ("observation", "action"):
         ours, theirs = (describe_spec(getattr(each, part)) for each in (specs, offered))
         narrower = isinstance(specs.action, Discrete) and isinstance(offered.action, Discrete) and part == "action"
         if narrower and _values(specs.action) <= _values(offered.action):
@@ -165,7 +171,7 @@ def _check_bounds(ours: Box, theirs: Box, name: str) -> None:
         raise TillerError(f"{ranges} These bounds do not overlap.")
     slack = 1e-6 * (ours.high - ours.low)  # Bounds that passed through float32 differ by its rounding.
     if ((ours.low + slack < theirs.low) | (ours.high - slack > theirs.high)).any():
-        warn_once(f"{ranges} Actions past those bounds are sent as they are.")
+        warn_once(f"{ranges} Actions past those bounds are clipped.")
 
 
 def _values(spec: Any) -> set[int]:

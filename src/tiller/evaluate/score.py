@@ -9,7 +9,7 @@ import numpy as np
 
 from tiller.core import AgentConfig, EncoderFactory, Policy, TillerError
 from tiller.core.runtime.devices import use_threads
-from tiller.envs.episodes import score_episodes
+from tiller.envs.episodes import score_episodes, success_rate
 from tiller.envs.making import EnvSource
 from tiller.envs.video import record_video, require_recordable
 from tiller.evaluate.inputs import policy_and_env
@@ -27,6 +27,8 @@ class Evaluation:
     returns: list[float]
     member_returns: dict[str, float]
     """For a team, the mean return of each member."""
+    success_rate: float | None = None
+    """The share of episodes whose last `is_success` or `success` in the info was true. None if there was none."""
 
 
 def eval(
@@ -55,7 +57,7 @@ def eval(
             raise TillerError(f"{video} exists, and nothing is overwritten. Choose another --video.")
         require_recordable(env_source, Path(video).suffix.lower()[1:])
     with use_threads(1):  # Batches this small gain nothing from more, and the score then has one value on a machine.
-        returns, of_members = score_episodes(policy, env_source, episodes, seed)
+        returns, of_members, successes = score_episodes(policy, env_source, episodes, seed)
         if video is not None:
             record_video(policy, env_source, video, seed)
     return Evaluation(
@@ -64,4 +66,5 @@ def eval(
         episodes=episodes,
         returns=returns,
         member_returns={name: float(np.mean(earned)) for name, earned in of_members.items()},
+        success_rate=success_rate(successes),
     )

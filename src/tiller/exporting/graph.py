@@ -65,6 +65,9 @@ class StepGraph(nn.Module):
 
     def metadata(self) -> dict[str, Any]:
         """What a caller needs beside the graph, as JSON data."""
+        optional = {"task": self.policy.task.to_dict()} if isinstance(self.policy, TaskPolicy) else {}
+        if self.specs.declared_action:
+            optional["declared_action"] = self.specs.declared_action.to_json()
         return {
             "format": 1,
             "inputs": {name: _describe(tensor) for name, tensor in self.example.items()},
@@ -72,7 +75,7 @@ class StepGraph(nn.Module):
             "observation": spec_to_json(self.specs.observation),
             "action": spec_to_json(self.specs.action),
             "initial_state": {name: tensor[0].tolist() for name, tensor in self.initial_state.items()},
-        } | ({"task": self.policy.task.to_dict()} if isinstance(self.policy, TaskPolicy) else {})
+        } | optional
 
 
 def _describe(batch: Tensor) -> dict[str, Any]:

@@ -138,7 +138,7 @@ class ActionScaler(nn.Module):
         if isinstance(spec, Box):
             if not (np.isfinite(spec.low).all() and np.isfinite(spec.high).all()):
                 raise TillerError("Continuous actions need finite bounds.")
-            self.low, self.high = _buffer(spec.low.ravel()), _buffer(spec.high.ravel())
+            self.low, self.high = map(_buffer, _rounded_inwards(spec.low.ravel(), spec.high.ravel()))
         else:
             self.start = nn.Buffer(
                 torch.tensor(spec.start if isinstance(spec, Discrete) else spec.starts), persistent=False
@@ -197,6 +197,13 @@ class RewardScaler(nn.Module):
         # Samplers scale on the host, wherever the agent lives.
         low, high, shift, scale = (each.to(reward.device) for each in (self.low, self.high, self.shift, self.scale))
         return (reward.clamp(low, high) + shift) * scale
+
+
+def _rounded_inwards(low: npt.NDArray[np.float64], high: npt.NDArray[np.float64]) -> tuple[npt.ArrayLike, ...]:
+    """Bounds in float32, in which the nearest number to 0.1 lies past 0.1."""
+    least, most = low.astype(np.float32), high.astype(np.float32)
+    least = np.where(least < low, np.nextafter(least, most), least)
+    return least, np.where(most > high, np.nextafter(most, least), most)
 
 
 def _divisor(

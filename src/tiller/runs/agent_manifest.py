@@ -7,6 +7,7 @@ import pydantic
 
 from tiller.agents import CONFIGS
 from tiller.core import Agent, AgentConfig, EncoderFactory, Setup, Specs, TillerError, preserve_rng
+from tiller.core.declared_action import DeclaredAction
 from tiller.core.specs import spec_from_json, spec_to_json
 from tiller.tasks import Task
 
@@ -27,7 +28,8 @@ def agent_manifest(config: AgentConfig, setup: Setup, task: Task | None) -> dict
         "agent": agent_name(type(config)),
         "settings": settings,
         "own_encoder": setup.encoder is not None,
-        "specs": {part: spec_to_json(spec) for part, spec in vars(setup.specs).items()},
+        "specs": {part: spec_to_json(getattr(setup.specs, part)) for part in ("observation", "action", "reward")},
+        "declared_action": setup.specs.declared_action and setup.specs.declared_action.to_json(),
         "task": task and task.to_dict(),
     }
 
@@ -38,7 +40,9 @@ def recorded_task(manifest: Mapping[str, Any]) -> Task | None:
 
 
 def read_specs(manifest: Mapping[str, Any]) -> Specs:
-    return Specs(**{part: spec_from_json(spec) for part, spec in manifest["specs"].items()})
+    specs, declared = manifest["specs"], manifest.get("declared_action")
+    parts = {part: spec_from_json(spec) for part, spec in specs.items()}
+    return Specs(**parts, declared_action=DeclaredAction.from_json(declared) if declared else None)
 
 
 def agent_from_manifest(

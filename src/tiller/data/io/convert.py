@@ -97,6 +97,7 @@ def _write_minari(path: Path, log: Dataset) -> tuple[str, ...]:
     specs = Specs(
         observation=map_tree(as_logged, log.specs.observation, log.observations),
         action=as_logged(log.specs.action, log.actions),
+        declared_action=log.specs.declared_action,
     )
     write_minari(path, specs, episodes_of(log), {"tiller": record_specs(log)})
     if not (missing := int((~log.has_final_observation & ~log.terminated).sum())):

@@ -14,7 +14,7 @@ from tiller.nn.distributions import TanhDelta
 from tiller.nn.layers.encoders import Encoder
 from tiller.nn.layers.linear import Linear
 from tiller.nn.layers.transformer import CausalTransformer
-from tiller.nn.policies.mlp import legal_categorical, require_legal_action, tanh_normal
+from tiller.nn.policies.mlp import legal_categorical, log_probs_of, require_legal_action, tanh_normal
 from tiller.nn.scalers import ActionScaler, ObservationScaler, RewardScaler
 
 
@@ -118,7 +118,7 @@ class DecisionTransformer(nn.Module):
             "return_to_go": return_to_go,
             "timestep": timestep + 1,
         }
-        return Decision(action=self.scale_action.inverse(action), state=state)
+        return Decision(action=self.scale_action.inverse(action), state=state, log_probs=log_probs_of(choice))
 
     def _target(self) -> Tensor:
         return self.scale_reward(

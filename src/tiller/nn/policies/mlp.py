@@ -38,6 +38,12 @@ def discrete_choice(logits: Tensor, spec: Spec, action_mask: Tensor | None) -> D
     return Independent(choices, 1, validate_args=False)
 
 
+def log_probs_of(choice: Distribution) -> Tensor | None:
+    """What `Decision.log_probs` holds. Continuous actions have none."""
+    choices = choice.base_dist if isinstance(choice, Independent) else choice
+    return choices.logits if isinstance(choices, Categorical) else None
+
+
 def tanh_normal(outputs: Tensor) -> TanhNormal:
     """From (..., 2A): the first half is the location, and the second the log deviation, kept within (-5, 2)."""
     location, free = outputs.chunk(2, -1)
@@ -137,7 +143,9 @@ class MLPPolicy(_MLPPolicyBase):
         action = choice.sample() if explore else choice.mode
         if self.from_own_draws and self.log_std is not None and not explore:
             action = _clipped_mean(action, choice.stddev)
-        return Decision(action=self.scale_action.inverse(action), state=state, extras=action)
+        return Decision(
+            action=self.scale_action.inverse(action), state=state, extras=action, log_probs=log_probs_of(choice)
+        )
 
 
 class DeterministicPolicy(_MLPPolicyBase):
@@ -193,7 +201,7 @@ class GreedyPolicy(_MLPPolicyBase):
         require_legal_action(step)
         values, legal = self(self.scale_observation(step.observation)), step.action_mask
         action = ops.epsilon_greedy(values, float(self.epsilon), legal) if explore else ops.best_index(values, legal)
-        return Decision(action=self.scale_action.inverse(action), state=state)
+        return Decision(action=self.scale_action.inverse(action), state=state, q_values=values)
 
 
 def _side_by_side(flat: Tensor, sizes: tuple[int, ...]) -> Tensor:

@@ -9,7 +9,7 @@ from tiller.core.batches import Decision, Step
 from tiller.core.protocols import Setup
 from tiller.core.specs import flat_size
 from tiller.core.trees import Tree
-from tiller.nn.policies.mlp import legal_categorical, require_legal_action
+from tiller.nn.policies.mlp import legal_categorical, log_probs_of, require_legal_action
 from tiller.nn.world_model.model import WorldModel, WorldModelShape
 from tiller.nn.world_model.rssm import normed_mlp
 
@@ -53,7 +53,7 @@ class LatentPolicy(nn.Module):
         choice = self(latent, step.action_mask)
         action = draw(choice) if explore else choice.mode
         state = {"latent": latent, "action": model.action_vector(action)}
-        return Decision(action=model.scale_action.inverse(action), state=state)
+        return Decision(action=model.scale_action.inverse(action), state=state, log_probs=log_probs_of(choice))
 
     @torch.no_grad()
     def imagine(self, start: Tensor, horizon: int, *, masked: bool = False) -> tuple[Tensor, Tensor, Tensor | None]:

@@ -16,7 +16,7 @@ from tiller.core import Agent, NonFiniteError, Policy, check_finite, preserve_rn
 from tiller.core.atomic import write_atomic
 from tiller.core.distributed import collectives
 from tiller.core.messages import counted
-from tiller.envs import play_episodes
+from tiller.envs.episodes import Scores, score_episodes, success_rate
 from tiller.envs.making import EnvSource
 from tiller.envs.video import record_video
 from tiller.runs.checkpoints import Checkpoint, CheckpointWriter
@@ -97,12 +97,18 @@ class Recorder:
         options, policy = self.options, self.policy
         self._require_finite(self.sums | self._policy_tensors())
         own = np.array_split(np.arange(options.eval_episodes), collectives.world_size())[collectives.rank()]
-        played = play_episodes(policy, env, len(own), _EVALUATION_SEED + int(own[0])) if len(own) else []
-        returns = np.concatenate(collectives.all_gather_object(played))
+        played = (
+            score_episodes(policy, env, len(own), _EVALUATION_SEED + int(own[0])) if len(own) else Scores([], {}, [])
+        )
+        all_returns, all_successes = zip(
+            *collectives.all_gather_object((played.returns, played.successes)), strict=True
+        )
+        returns, rate = np.concatenate(all_returns), success_rate([flag for own in all_successes for flag in own])
         if options.video and not collectives.rank():
             record_video(policy, env, self.run.path / "videos" / f"{self.step:09d}.{options.video}", _EVALUATION_SEED)
         mean = float(np.mean(returns))
         self._row |= {"mean_return": mean, "std_return": float(np.std(returns))}
+        self._row |= {} if rate is None else {"success_rate": rate}
         self.progress.say(f"Mean return {mean:,.1f} after {phase.done:,} {phase.unit}.")
         self._checkpoint_due |= self.best_score.enter(self.step, mean)
         if options.stop_return is not None and mean >= options.stop_return:

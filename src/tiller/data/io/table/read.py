@@ -52,7 +52,7 @@ def read_table(chunks: Iterable[Chunk], context: ReadContext, *, blank_flags: bo
         data = conform_to_specs(data, recorded_specs(record), "the spaces on record")
         return dataclasses.replace(data, action_owner=record["action_owner"])
     specs = {part: _named(getattr(data.specs, part), scan, part) for part in ("observation", "action")}
-    return dataclasses.replace(data, specs=Specs(**specs))
+    return dataclasses.replace(data, specs=Specs(observation=specs["observation"], action=specs["action"]))
 
 
 def _as_written(scan: Scan) -> set[str]:

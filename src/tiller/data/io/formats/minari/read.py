@@ -22,7 +22,7 @@ from tiller.data.dataset import Dataset
 from tiller.data.io.buffers import GrowableArray
 from tiller.data.io.episodes import EpisodeRows, ReadContext, StepArrays, split_into_episodes
 from tiller.data.io.formats.hdf5 import require_declared_size
-from tiller.data.io.formats.minari.spaces import blocks, spec_from_space, stored_leaves
+from tiller.data.io.formats.minari.spaces import blocks, declared_action, spec_from_space, stored_actions, stored_leaves
 from tiller.data.io.formats.minari.write import EPISODES, METADATA, REPEATED, datasets_root
 from tiller.data.io.formats.parquet.read import open_parquet
 from tiller.data.spec_matching import conform_to_specs, recorded_specs
@@ -97,13 +97,15 @@ def read_minari(folder: Path, context: ReadContext) -> Dataset:
 
 
 def _declared_specs(metadata: Mapping[str, Any], context: ReadContext) -> Specs:
-    observation, action = (
-        spec_from_space(json.loads(metadata[f"{part}_space"]), context.source, context.notes)
-        for part in ("observation", "action")
-    )
-    if isinstance(action, Mapping):
-        raise TillerError(f"{context.source} has a Dict or Tuple of actions, which Tiller does not handle.")
-    return Specs(observation=observation, action=action)
+    seen, taken = (json.loads(metadata[f"{part}_space"]) for part in ("observation", "action"))
+    observation, declared = spec_from_space(seen, context.source, context.notes), declared_action(taken, context.source)
+    # Flags alone stay numbers from 0 to 1, which every offline agent takes. They are rounded when the policy acts.
+    action = declared.values if declared.kind in ("Box", "MultiBinary") and declared.values else declared.spec
+    return Specs(observation=observation, action=action, declared_action=None if declared.is_plain else declared)
+
+
+def _stored_actions(specs: Specs) -> Spec:
+    return stored_actions(specs.declared_action) if specs.declared_action else specs.action
 
 
 def _hdf5_episodes(root: h5py.File, specs: Specs, context: ReadContext) -> Iterator[_Episode]:
@@ -112,7 +114,8 @@ def _hdf5_episodes(root: h5py.File, specs: Specs, context: ReadContext) -> Itera
         group = root[name]
         columns = {name: group[name] for name in ("observations", *_PER_STEP)}
         leaves = [leaf for _, leaf, _ in stored_leaves(columns["observations"], specs.observation, "")]
-        declared = require_declared_size([*leaves, *map(columns.get, _PER_STEP)], root, context, declared)
+        leaves += [leaf for _, leaf, _ in stored_leaves(columns["actions"], _stored_actions(specs), "")]
+        declared = require_declared_size([*leaves, *map(columns.get, _PER_STEP[1:])], root, context, declared)
         yield _Episode(
             name, columns, group.get("infos/action_mask"), len(columns["rewards"]), REPEATED not in group.attrs
         )
@@ -159,13 +162,15 @@ def _read_episodes(episodes: Iterator[_Episode], specs: Specs, context: ReadCont
             masked += 1
         if not steps:
             raise TillerError(f"{source} has no steps.")
-        wanted = [(name, node, steps + 1) for name, node, _ in seen]
-        for name, node, rows in wanted + [(name, episode.columns[name], steps) for name in _PER_STEP]:
+        taken = list(stored_leaves(episode.columns["actions"], _stored_actions(specs), "actions"))
+        wanted = [(name, node, steps + 1) for name, node, _ in seen] + [(name, node, steps) for name, node, _ in taken]
+        for name, node, rows in wanted + [(name, episode.columns[name], steps) for name in _PER_STEP[1:]]:
             if len(node) != rows:
                 raise TillerError(f"{source}: {name} has {len(node):,} rows; {steps:,} steps need {rows:,}.")
         for name, node, spec in seen:
             append(name, node, spec, steps + episode.closed, source)
-        append("actions", episode.columns["actions"], specs.action, steps, source)
+        for name, node, spec in taken:
+            append(name, node, spec, steps, source)
         append("rewards", episode.columns["rewards"], Box(()), steps, source)
         ended, cut = (as_flags(np.asarray(episode.columns[name]), name, source) for name in _PER_STEP[2:])
         early += int((ended | cut)[:-1].sum())
@@ -181,9 +186,12 @@ def _read_episodes(episodes: Iterator[_Episode], specs: Specs, context: ReadCont
 
     held, locate = {name: array.finish() for name, array in arrays.items()}, EpisodeRows(np.cumsum(lengths))
     ended, last = locate.flags(terminated)
+    actions = unflatten_dotted(_stored_actions(specs), held, "actions")
+    if specs.declared_action:
+        actions = specs.declared_action.flatten(actions).reshape(-1, *getattr(specs.action, "shape", ()))
     whole = StepArrays(
         observations=unflatten_dotted(specs.observation, held, "observations"),
-        actions=held["actions"],
+        actions=actions,
         rewards=held["rewards"],
         terminated=ended,
         truncated=last,

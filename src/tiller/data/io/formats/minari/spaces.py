@@ -2,13 +2,14 @@
 
 import io
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
 from PIL import Image
 
 from tiller.core import Box, Discrete, MultiDiscrete, Spec, TillerError
+from tiller.core.declared_action import DeclaredAction
 from tiller.core.trees import Array
 from tiller.data.io import limits
 from tiller.data.io.buffers import chunk_slices
@@ -40,6 +41,24 @@ def spec_from_space(space: Mapping[str, Any], source: str, notes: list[str], pat
         f"{source} has a {space['type']} space that Tiller does not handle. It handles Box, Discrete, flat"
         " MultiDiscrete and MultiBinary spaces, and Dicts and Tuples of them."
     )
+
+
+def declared_action(space: Mapping[str, Any], source: str, depth: int = 0) -> DeclaredAction:
+    limits.require_shallow(depth, source)
+    match kind := space["type"]:
+        case "Dict" | "Tuple":
+            parts = space["subspaces"].items() if kind == "Dict" else list(enumerate(space["subspaces"]))
+            limits.require_few_columns(len(parts), source)
+            return DeclaredAction(kind, parts={str(key): declared_action(one, source, depth + 1) for key, one in parts})
+        case "Discrete" | "MultiDiscrete":
+            sizes, start = np.array(space["n" if kind == "Discrete" else "nvec"]), np.array(space.get("start", 0))
+            return DeclaredAction(kind, Box(sizes.shape, start, start + sizes - 1, space.get("dtype", "int64")))
+    return DeclaredAction(kind, cast(Box, spec_from_space(space, source, [])))
+
+
+def stored_actions(declared: DeclaredAction) -> Spec:
+    """The arrays in which such actions are stored."""
+    return declared.values or {key: stored_actions(part) for key, part in declared.parts.items()}
 
 
 def stored_leaves(node: Any, spec: Spec, name: str) -> Iterator[tuple[str, Any, Spec]]:

@@ -14,6 +14,7 @@ import optree
 
 from tiller.core import Box, Discrete, MultiDiscrete, Spec, Specs, TillerError, Tree
 from tiller.core.atomic import atomic_output
+from tiller.core.declared_action import DeclaredAction
 from tiller.core.trees import Array, map_tree
 from tiller.data.dataset import Dataset
 from tiller.data.io.buffers import chunk_slices
@@ -38,6 +39,7 @@ class Episode:
 
 def write_minari(path: Path, specs: Specs, episodes: Iterable[Episode], metadata: Mapping[str, Any]) -> None:
     """Write `episodes`, as they come, to a new or empty folder. It appears whole or not at all."""
+    declared = specs.declared_action
     with atomic_output(path) as partial:
         folder, steps = partial / "data", 0
         folder.mkdir(parents=True)
@@ -55,7 +57,7 @@ def write_minari(path: Path, specs: Specs, episodes: Iterable[Episode], metadata
             "total_steps": steps,
             "dataset_size": round((folder / EPISODES).stat().st_size / 1e6, 1),
             "observation_space": json.dumps(_space_from_spec(specs.observation)),
-            "action_space": json.dumps(_space_from_spec(specs.action)),
+            "action_space": json.dumps(_declared_space(declared) if declared else _space_from_spec(specs.action)),
         }
         (folder / METADATA).write_text(json.dumps({**metadata, **described}))
 
@@ -92,7 +94,10 @@ def _write_episode(group: h5py.Group, number: int, episode: Episode, specs: Spec
         group.attrs[REPEATED] = True
     group.attrs.update({f"rewards_{name}": getattr(rewards, name)() for name in ("sum", "mean", "std", "min", "max")})
     _write_tree(group, "observations", episode.observations, specs.observation, rows)
-    _write_tree(group, "actions", episode.actions, specs.action, len(rewards))
+    if declared := specs.declared_action:
+        _write_declared(group, "actions", declared.unflatten(episode.actions, rewards.shape), declared)
+    else:
+        _write_tree(group, "actions", episode.actions, specs.action, len(rewards))
     last = np.arange(len(rewards)) == len(rewards) - 1
     group.update(rewards=rewards, terminations=last & episode.terminated, truncations=last & (not episode.terminated))
     infos = group.create_group("infos")
@@ -100,9 +105,36 @@ def _write_episode(group: h5py.Group, number: int, episode: Episode, specs: Spec
         _write_tree(infos, "action_mask", episode.action_masks, Box((), dtype="int8"), rows)  # As `sample` takes it.
 
 
-def _write_tree(group: h5py.Group, name: str, values: Tree, spec: Spec, rows: int) -> None:
+def _require_storable(name: str) -> None:
     if "/" in name:
         raise TillerError(f"The key '{name}' cannot be stored: HDF5 takes a slash to separate groups.")
+
+
+def _write_declared(group: h5py.Group, name: str, actions: Tree, declared: DeclaredAction) -> None:
+    _require_storable(name)
+    if declared.values:
+        group[name] = actions
+        return
+    branch, is_tuple = group.create_group(name), declared.kind == "Tuple"
+    for key, part in declared.parts.items():
+        _write_declared(branch, f"_index_{key}" if is_tuple else key, actions[int(key) if is_tuple else key], part)
+
+
+def _declared_space(declared: DeclaredAction) -> dict[str, Any]:
+    kind, box = declared.kind, declared.values
+    if box is None:
+        parts = {key: _declared_space(part) for key, part in declared.parts.items()}
+        return {"type": kind, "subspaces": parts if kind == "Dict" else [parts[str(at)] for at in range(len(parts))]}
+    if kind == "Box":
+        return _space_from_spec(box)
+    if kind == "MultiBinary":
+        return {"type": kind, "n": box.shape[0] if len(box.shape) == 1 else box.shape}
+    sizes, start = (box.high - box.low + 1).astype(int).tolist(), box.low.astype(int).tolist()
+    return {"type": kind, "dtype": box.dtype, "n" if kind == "Discrete" else "nvec": sizes, "start": start}
+
+
+def _write_tree(group: h5py.Group, name: str, values: Tree, spec: Spec, rows: int) -> None:
+    _require_storable(name)
     if isinstance(spec, Mapping):
         branch = group.create_group(name)
         for key in spec:
