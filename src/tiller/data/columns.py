@@ -72,6 +72,10 @@ class Columns:
     """The upper bound, likewise."""
     rescale_actions: bool = False
     """The actions were logged from -1 to 1, and are to be mapped onto the bounds."""
+    time_limit: Literal["auto", "longest", "none"] = "auto"
+    """Whether a time limit cut the longest episodes, or none, so that every logged termination is real."""
+    layout: Literal["auto", "steps", "dreamer-v2", "dreamer-v3", "rlds"] = "auto"
+    """What a row holds. In steps, the action and reward follow the observation, and in dreamer-v2 they led to it."""
 
     def __post_init__(self) -> None:
         if self.timezone:

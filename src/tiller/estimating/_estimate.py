@@ -22,7 +22,6 @@ from tiller.core.runtime.devices import use_threads
 from tiller.core.specs import describe_spec
 from tiller.data import Columns, Dataset
 from tiller.data.io.load import DataSource
-from tiller.data.time_limits import ended_by_time_limit
 from tiller.envs.episodes import acting
 from tiller.estimating.fqe import fit_q
 from tiller.estimating.inputs import Candidate, as_seen_by, open_candidate, read_logs
@@ -82,8 +81,6 @@ def estimate(
     for warning in logs.warnings if logs.task else dict.fromkeys(each for _, view in views for each in view.warnings):
         _log.warning(warning)
 
-    if cut := int(ended_by_time_limit(logs).sum()):
-        _log.warning(f"Terminations pile up at the longest length, so {cut:,} are read as a time limit.")
     if (
         horizon is None
         and gamma**discounting.horizon > 0.1

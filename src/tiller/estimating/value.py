@@ -10,7 +10,7 @@ import numpy as np
 from tiller.core import TillerError
 from tiller.core.trees import Array
 from tiller.data.dataset import Dataset
-from tiller.data.time_limits import ended_by_time_limit
+from tiller.data.time_limits import at_fixed_length
 from tiller.estimating.confidence import ValueWithMargin
 
 _MOST_GROUPS, _LONGEST_DEFAULT = 100, 10_000
@@ -26,6 +26,8 @@ class Discounting:
     @classmethod
     def of(cls, data: Dataset, gamma: float, horizon: int | None) -> Self:
         """By default, as far as the logs follow most running episodes, or as far as the discount reaches."""
+        if horizon and at_fixed_length(data.lengths, data.terminated).any():
+            horizon = min(horizon, int(data.lengths.max()))  # The task is over by then, so no later step pays.
         table = ReturnTable.of_logs(data, int(data.lengths.max()) + 1)
         running, ended = table.running.sum(0), table.ended.sum(0)
         survivors = (running - ended)[:-1]
@@ -63,7 +65,7 @@ class ReturnTable:
         group = np.random.default_rng(0).permutation(data.episodes) % groups
         cell = (np.repeat(group, data.lengths) * horizon + time)[kept]
         ended = np.zeros(data.steps)
-        ended[data.starts + data.lengths - 1] = data.terminated & ~ended_by_time_limit(data)
+        ended[data.starts + data.lengths - 1] = data.terminated & ~at_fixed_length(data.lengths, data.terminated)
         columns = (data.rewards[kept], None, ended[kept])
         return cls(*(np.bincount(cell, column, groups * horizon).reshape(groups, horizon) for column in columns))
 

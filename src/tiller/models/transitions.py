@@ -10,7 +10,7 @@ from torch import Tensor
 from tiller import nn
 from tiller.core import Moments, TillerError, to_torch
 from tiller.data import Dataset
-from tiller.data.time_limits import ended_by_time_limit
+from tiller.data.time_limits import at_fixed_length
 from tiller.models.state_codec import StateCodec
 
 MEMBERS = 5
@@ -50,7 +50,8 @@ class BootstrapData:
         self.states, self.next_states = self.code.logged[: len(rows)], self.code.logged[successor]
         self.goes_on = to_torch(~last | finals)
         """Whether the next state is known, and the task went on from it."""
-        self.ended = to_torch(last & (terminated & ~ended_by_time_limit(data)[chosen])[episode])
+        # Where the task always ends at one length, the horizon stops there, and no model has to foresee that end.
+        self.ended = to_torch(last & (terminated & ~at_fixed_length(data.lengths, data.terminated)[chosen])[episode])
         self.last = to_torch(last)
         self.rewards = to_torch(data.rewards[steps]).float()
         self.starts = self.states[to_torch(time == 0)]

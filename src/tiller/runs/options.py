@@ -77,7 +77,10 @@ OPTION_NAMES = tuple(each.name for each in dataclasses.fields(TrainOptions))
 
 def recorded_options(record: Mapping[str, Any]) -> dict[str, Any]:
     """The options in a run's record. One that is newer than the run is left to its default."""
-    return {name: record[name] for name in OPTION_NAMES if name in record}
+    options = {name: record[name] for name in OPTION_NAMES if name in record}
+    if "episode_start" in record.get("column_order", ()) and not record.get("task"):
+        options["columns"] = {"layout": "steps"} | options["columns"]  # Before that option, every row was a step.
+    return options
 
 
 def require_consistent(options: TrainOptions, config_type: type, *, has_data: bool, has_env: bool) -> None:

@@ -15,6 +15,7 @@ from tiller.data.action_spaces import fit_actions, guess_actions
 from tiller.data.columns import Columns
 from tiller.data.dataset import Dataset, plain_row
 from tiller.data.io.buffers import Allocator, GrowableArray, Rows, chunk_slices, native
+from tiller.data.time_limits import without_time_limits
 from tiller.data.validation import as_flags, per_step, require_columns, require_finite
 
 
@@ -47,6 +48,8 @@ class StepArrays:
     action_spec: Spec | None = None
     """The spec that numbers `actions`, if it is not to be guessed."""
     locate: Callable[[int], str] = plain_row
+    lone_flag: str = ""
+    """The log's name for `terminated`, if it has no flag for truncation."""
 
 
 def from_steps(
@@ -92,6 +95,10 @@ def split_into_episodes(steps: StepArrays, context: ReadContext) -> Dataset:
     require_finite(rewards, "rewards", source, steps.locate)
     require_finite(steps.actions, "actions", source, steps.locate)
     last = steps.terminated | steps.truncated
+    terminated, ends = np.zeros_like(last), np.append(np.flatnonzero(last[:-1]), len(last) - 1)
+    terminated[ends] = without_time_limits(
+        np.diff(ends, prepend=-1), steps.terminated[ends], context.columns.time_limit, steps.lone_flag, context.notes
+    )
     if length := context.columns.episode_length:
         starts = np.append(0, np.flatnonzero(last[:-1]) + 1)
         last |= (np.arange(len(last)) - np.repeat(starts, np.diff(starts, append=len(last)))) % length == length - 1
@@ -119,7 +126,7 @@ def split_into_episodes(steps: StepArrays, context: ReadContext) -> Dataset:
         rewards=rewards,
         action_masks=None if masks is None else np.ascontiguousarray(masks, bool),
         lengths=np.diff(ends, prepend=-1),
-        terminated=steps.terminated[ends],
+        terminated=terminated[ends],
         has_final_observation=closed[ends],
         specs=Specs(observation=_observation_spec(observations), action=action),
         source=source,

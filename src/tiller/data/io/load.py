@@ -15,6 +15,7 @@ from tiller.data.dataset import Dataset
 from tiller.data.io.buffers import Allocator
 from tiller.data.io.episodes import ReadContext
 from tiller.data.io.formats.store import MANIFEST, read_store
+from tiller.data.time_limits import declare_time_limit
 from tiller.tasks import Task, TaskSource, as_task
 
 if TYPE_CHECKING:
@@ -42,7 +43,9 @@ _WITH_A_TASK = (
     "separate_files",
     "dates",
     "timezone",
+    "time_limit",
 )
+_IN_ANY_FORMAT = (*ACTION_OPTIONS, "time_limit")
 
 
 def load_dataset(log: Log, *, columns: Columns | None = None, task: TaskSource | None = None) -> Dataset:
@@ -70,10 +73,10 @@ def as_dataset(
     if task:
         return read_with_task(data, task, context).data
     if isinstance(data, Dataset):
-        _require_only(ACTION_OPTIONS, context)
+        _require_only(_IN_ANY_FORMAT, context)
         if not given:
             return data
-        given = {**data.columns, **given}
+        data, given = declare_time_limit(data, context.columns.time_limit), {**data.columns, **given}
     else:
         from tiller.data.io.table.read import read_table
 
@@ -150,11 +153,14 @@ def opened(log: Any, context: ReadContext) -> Iterator["Dataset | Iterable[Chunk
     from tiller.data.io.formats.minari import read as minari
     from tiller.data.io.formats.parquet import read as parquet
 
+    if isinstance(log, Dataset):
+        yield declare_time_limit(log, context.columns.time_limit)
+        return
     if not isinstance(log, Path):
-        yield log if isinstance(log, Dataset) else arrays.read_object(log, context.source, context)
+        yield arrays.read_object(log, context.source, context)
         return
     if folder := minari.minari_folder(log):
-        _require_only(ACTION_OPTIONS, context)
+        _require_only(_IN_ANY_FORMAT, context)
         yield minari.read_minari(folder, context)
         return
     readers = {
@@ -181,7 +187,7 @@ def opened(log: Any, context: ReadContext) -> Iterator["Dataset | Iterable[Chunk
             with contextlib.closing(chunks(itertools.chain([first], files), first)) as table:
                 yield table
             return
-        _require_only((*ACTION_OPTIONS, "episode_length"), context)
+        _require_only((*_IN_ANY_FORMAT, "episode_length"), context)
         data = hdf5.read_hdf5(first, context)
         if second := next(files, None):
             raise TillerError(f"{log} holds both {first.name} and {second.name}, but an HDF5 log is one file.")

@@ -28,7 +28,9 @@ def read_npz(file: File, context: ReadContext) -> Iterator[Chunk]:
                 plain = scratch.enter_context(unpacked(archive, member, context.allocator.folder))
                 arrays[name] = _load_npy(plain, f"{file.name}: {name}")
         split = "indices" in arrays and "acts" in arrays
-        yield from read_object(list(_imitation_episodes(arrays, file.name)) if split else arrays, file.name, context)
+        yield from read_object(
+            list(_imitation_episodes(arrays, file.name, context)) if split else arrays, file.name, context
+        )
 
 
 def read_pickle(file: File, context: ReadContext) -> Iterator[Chunk]:
@@ -88,9 +90,10 @@ def _load_npy(path: Path, name: str) -> Any:
     return content.item() if isinstance(content, np.ndarray) and not content.ndim else content  # Such as a dict.
 
 
-def _imitation_episodes(arrays: Mapping[str, Any], source: str) -> Iterator[dict[str, Any]]:
+def _imitation_episodes(arrays: Mapping[str, Any], source: str, context: ReadContext) -> Iterator[dict[str, Any]]:
     """`indices` split the steps into episodes, and `obs` has one more row in each."""
     starts, steps = [0, *arrays["indices"].tolist()], len(arrays["acts"])
+    flag = "terminated" if "terminated" in (context.columns.terminated, context.columns.truncated) else "terminal"
     wanted = {"obs": steps + len(starts), "rews": steps, "terminal": len(starts)}
     for name, rows in wanted.items():
         if (held := len(arrays.get(name, ()))) != rows:
@@ -100,7 +103,7 @@ def _imitation_episodes(arrays: Mapping[str, Any], source: str) -> Iterator[dict
             raise TillerError(f"{source}: indices must rise, and stay within the {steps:,} rows of acts.")
         episode = {name: arrays[name][start:end] for name in ("acts", "rews")}
         episode["obs"] = arrays["obs"][start + number : end + number + 1]
-        yield episode | {"terminated": bool(arrays["terminal"][number])}
+        yield episode | {flag: bool(arrays["terminal"][number])}
 
 
 def _frame_columns(frame: Any, source: str) -> list[Column]:

@@ -81,6 +81,7 @@ def _read_flat(root: h5py.File, context: ReadContext) -> Dataset:
         terminated=terminated,
         truncated=flags.get("episode_terminals", flags.get("timeouts", np.zeros_like(terminated))),
         next_observations=arrays.get("next_observations"),
+        lone_flag="terminals" if len(flags) == 1 else "",
     )
     if "discrete_action" in root:  # This declares the kind of action, but neither their number nor their bounds.
         require_finite(steps.actions, "actions", source)

@@ -65,4 +65,5 @@ def read_demos(root: Any, context: ReadContext) -> StepArrays:
         terminated=terminated,
         truncated=last,
         locate=locate,
+        lone_flag="dones",
     )

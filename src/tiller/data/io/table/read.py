@@ -16,6 +16,7 @@ from tiller.data.action_spaces import ids_as_integers
 from tiller.data.dataset import Dataset
 from tiller.data.io.buffers import row_bytes
 from tiller.data.io.episodes import ReadContext, StepArrays, split_into_episodes
+from tiller.data.io.layouts import LAYOUTS, Layout, guess_layout, is_one_hot
 from tiller.data.io.table.chunk import Chunk
 from tiller.data.io.table.column_roles import is_done
 from tiller.data.io.table.scan import FLAGS, Scan
@@ -71,8 +72,25 @@ def _steps(scan: Scan, context: ReadContext, guess_ids: bool) -> StepArrays:
         terminated, truncated, starts, closing = (flags[order] for flags in (terminated, truncated, starts, closing))
     last |= np.roll(starts, -1)
 
-    step_rows, closed = order, None
-    if closing.any():
+    step_rows = action_rows = reward_rows = order
+    closed, ends = None, terminated | truncated | last
+    if layout := _layout(scan, context, order, starts, ends, closing):
+        rows = np.arange(scan.rows) if order is None else order
+        alone, kept = ends & np.roll(ends, 1), np.flatnonzero(~ends)
+        if not len(kept):
+            raise TillerError(f"{context.source} has no step: under its layout, an episode needs two rows or more.")
+        if alone.any():
+            context.notes.append(
+                f"{alone.sum():,} episodes, first at {scan.places(rows[alone.argmax()])}, are one observation with no"
+                " step, and are left out."
+            )
+        used = np.union1d(kept + layout.action_shift, kept + layout.reward_shift)
+        if len(empty := used[closing[used]]):
+            raise TillerError(f"{context.source}: {scan.places(rows[empty[0]])} has no action and no reward.")
+        order, step_rows = rows[~alone], rows[kept]
+        action_rows, reward_rows = rows[kept + layout.action_shift], rows[kept + layout.reward_shift]
+        terminated, truncated, last, closed = (each[kept + 1] for each in (terminated, truncated, last, ends))
+    elif closing.any():
         rows = np.arange(scan.rows) if order is None else order
         _require_closing_rows_last(scan, rows, closing, last, terminated | truncated, context.source)
         # What a closing row says of the episode's end belongs to the step before it.
@@ -80,7 +98,8 @@ def _steps(scan: Scan, context: ReadContext, guess_ids: bool) -> StepArrays:
         terminated, truncated, last = (
             (each | (closed & np.roll(each, -1)))[kept] for each in (terminated, truncated, last)
         )
-        step_rows, closed = rows[kept], closed[kept]
+        step_rows = action_rows = reward_rows = rows[kept]
+        closed = closed[kept]
         if not (scan.first.record or scan.first.is_episode):
             context.notes.append(
                 f"{closing.sum():,} rows, first {scan.places(rows[closing.argmax()])}, have no action and no reward."
@@ -96,10 +115,12 @@ def _steps(scan: Scan, context: ReadContext, guess_ids: bool) -> StepArrays:
         count = max(2**22 // row_bytes(values), 1)
         return context.allocator.join(values.take(rows[at : at + count], 0) for at in range(0, len(rows), count))
 
-    actions, spec = take(("action",), step_rows), None
+    actions, spec = take(("action",), action_rows), None
     if scan.labels:
         labels, numbers = np.unique(np.array(list(scan.labels), object), return_inverse=True)
         actions, spec = numbers[actions], Discrete(len(labels), labels=tuple(labels))
+    elif layout and is_one_hot(actions) and not _declares_continuous(context):
+        actions, spec = actions.argmax(1), Discrete(actions.shape[1])
     elif guess_ids:
         actions = ids_as_integers(actions)
     return StepArrays(
@@ -107,13 +128,31 @@ def _steps(scan: Scan, context: ReadContext, guess_ids: bool) -> StepArrays:
         next_observations=_tree(scan, "next_observation", lambda key: take(key, order)),
         action_masks=take(("action_mask",), order) if "action_mask" in scan.parts else None,
         actions=actions,
-        rewards=take(("reward",), step_rows),
+        rewards=take(("reward",), reward_rows),
         terminated=terminated,
         truncated=truncated,
         closed=closed,
         action_spec=spec,
         locate=locate,
+        lone_flag=_lone_flag(scan, context),
     )
+
+
+def _layout(
+    scan: Scan, context: ReadContext, order: Array | None, starts: Array, ends: Array, closing: Array
+) -> Layout | None:
+    """None if each row is a step, but for any that closes its episode with empty cells."""
+    name: str = context.columns.layout
+    has_next = "next_observation" in scan.parts
+    if name in LAYOUTS and has_next:
+        raise TillerError(f"{context.source} has next observations, so each row is a step. Leave out --columns.layout.")
+    if name == "auto" and not (has_next or scan.labels or scan.first.record or closing.any()):
+        rows = slice(None) if order is None else order
+        zero: Iterable[Any] = (~scan.arrays[part,].reshape(scan.rows, -1).any(1) for part in ("action", "reward"))
+        idle, unpaid = (each[rows] for each in zero)
+        has_is_first = scan.parts.get("episode_start", [""])[0].lower() == "is_first"
+        name = guess_layout(idle, unpaid, starts if has_is_first else np.roll(ends, 1), has_is_first, context.notes)
+    return LAYOUTS.get(name)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -133,6 +172,7 @@ def _require_closing_rows_last(
         raise TillerError(
             f"{source}: columns '{scan.parts['action'][0]}' and '{scan.parts['reward'][0]}' are empty in"
             f" {scan.places(rows[wrong.argmax()])}. Only a row that holds an episode's final observation may lack them."
+            " If a row holds the action that led to its observation, use --columns.layout dreamer-v2."
         )
 
 
@@ -145,7 +185,7 @@ def _endings(
     closed: Array | None,
     locate: Callable[[int], str],
 ) -> tuple[Array, Array]:
-    """The flags, with an end wherever an id or a file has one, and with time limits told from terminations."""
+    """The flags, with an end wherever an id or a file has one."""
     parts, notes, flagged = scan.parts, context.notes, terminated | truncated
     if "episode" in parts or scan.first.is_episode:
         if (early := flagged & ~last).any():
@@ -172,35 +212,20 @@ def _endings(
             "No flag shows that a task ended, so every episode counts as truncated. If there is one, name it with"
             " --columns.terminated."
         )
-    elif "truncated" in parts:
-        if is_done(name) and (both := int((terminated & truncated).sum())):
-            notes.append(
-                f"{both:,} episodes end with both '{name}' and '{parts['truncated'][0]}', and count as truncated."
-            )
-            terminated = terminated & ~truncated
-    elif (is_done(name) or name.lower() == "terminal") and not context.columns.terminated and terminated.any():
-        terminated = _without_time_limits(terminated, np.flatnonzero(ends), name, notes)
+    elif is_done(name) and (both := int((terminated & truncated).sum())):
+        notes.append(f"{both:,} episodes end with both '{name}' and '{parts['truncated'][0]}', and count as truncated.")
+        terminated = terminated & ~truncated
     return terminated, ends & ~terminated
 
 
-def _without_time_limits(done: Array, ends: Array, name: str, notes: list[str]) -> Array:
-    """A lone flag marks a time limit where it always fires at one length, or at the longest more than at any other."""
-    lengths, fired = np.diff(ends, prepend=-1), done[ends]
-    limit = int(lengths.max())
-    longest, (_, others) = lengths == limit, np.unique(lengths[fired & (lengths < limit)], return_counts=True)
-    if limit > 1 and fired[longest].all() and longest.sum() > max(others.max(initial=0), 2 if len(others) else 1):
-        notes.append(
-            f"'{name}' fires after exactly {limit:,} steps in {longest.sum():,} of {len(ends):,} episodes, which is"
-            f" taken as a time limit, so they count as truncated. If the task ended there, use"
-            f" --columns.terminated {name}."
-        )
-        done = done.copy()
-        done[ends[longest]] = False
-    elif is_done(name):
-        notes.append(
-            f"'{name}' is taken to mean that the task ended. If it marks a time limit, use --columns.truncated {name}."
-        )
-    return done
+def _declares_continuous(context: ReadContext) -> bool:
+    return bool(
+        context.columns.action_kind == "continuous" or context.columns.action_low or context.columns.action_high
+    )
+
+
+def _lone_flag(scan: Scan, context: ReadContext) -> str:
+    return "" if "truncated" in scan.parts or context.columns.terminated else scan.parts.get("terminated", [""])[0]
 
 
 def _tree(scan: Scan, part: str, take: Callable[[tuple[str, ...]], Array]) -> Tree:
