@@ -59,8 +59,32 @@ class Box:
 
     @property
     def is_image(self) -> bool:
-        """Whether this is a picture: bytes, with two spatial axes and one for channels."""
-        return self.dtype == "uint8" and len(self.shape) == 3
+        """Whether this is a picture: bytes, with two spatial axes and up to two for channels and stacked frames.
+
+        With other than three axes, it must be at least 8x8 and able to reach 255. Otherwise it is a table of codes.
+        """
+        if self.dtype != "uint8" or len(self.shape) not in (2, 3, 4):
+            return False
+        return len(self.shape) == 3 or bool(min(self.shape[height_axis(self) :][:2]) >= 8 and self.high.max() >= 255)
+
+
+class ChannelsLastBox(Box):
+    """Bytes as release 0.1.0 took them, whose runs keep their networks: only (height, width, channels) is an image."""
+
+    @property
+    def is_image(self) -> bool:
+        return len(self.shape) == 3
+
+
+def height_axis(image: Box) -> int:
+    """The axis of an image's height, which that of its width follows. They are the largest neighbouring pair."""
+
+    def likelihood(axis: int) -> float:
+        height, width, *rest = image.shape[axis:]
+        # Square frames are the most common, and so are channels after the width.
+        return min(height, width) * (2 if height == width else 1) * (1.9 if rest else 1)
+
+    return 0 if isinstance(image, ChannelsLastBox) else max(range(len(image.shape) - 1), key=likelihood)
 
 
 class PolicyBounds(Box):

@@ -4,6 +4,7 @@ import os
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 import PIL.Image
@@ -12,6 +13,7 @@ from torch import Tensor
 
 from tiller import nn
 from tiller.core import AgentConfig, EncoderFactory, Sequences, SequenceSampling, TillerError
+from tiller.core.specs import Box, spec_leaves
 from tiller.data import Columns, load_dataset
 from tiller.data.io.load import DataSource, as_dataset
 from tiller.data.plant.agent_view import agent_view
@@ -19,6 +21,7 @@ from tiller.data.sampling.sequences import SequenceSampler
 from tiller.data.spec_matching import conform_to_specs
 from tiller.envs.making import EnvSource
 from tiller.evaluate._collect import collect
+from tiller.nn.layers.cnn import channels_last
 from tiller.runs.config_file import inherited_task, require_same_task
 from tiller.runs.run import Run, RunSource, load_policy
 from tiller.tasks import TaskSource
@@ -95,9 +98,10 @@ def imagine(
         path = next(iter(model.images))
         longest = counted.sum(1).argsort(descending=True, stable=True)[:_PICTURED]
         shown = slice(context + int(counted[longest].sum(1).min()))
-        channels = real[path].shape[-1] // (record["env_options"]["frame_stack"] or 1)
-        newest = (each[path][longest, shown, ..., -channels:] for each in (real, guessed))
-        _draw(torch.stack(list(newest), 1), context).save(picture, "PNG")
+        spec = cast(Box, spec_leaves(policy.specs.observation)[path])
+        pairs = channels_last(torch.stack([each[path][longest, shown] for each in (real, guessed)], 1), spec)
+        stacked = spec.shape[0] if len(spec.shape) == 4 else record["env_options"]["frame_stack"] or 1
+        _draw(pairs[..., -(pairs.shape[-1] // stacked) :], context).save(picture, "PNG")
 
     def error(left: Tensor, right: Tensor) -> list[float]:
         squares = (left - right).square().mean(-1)[:, context:].where(counted, 0)

@@ -8,7 +8,8 @@ import pydantic
 from tiller.agents import CONFIGS
 from tiller.core import Agent, AgentConfig, EncoderFactory, Setup, Specs, TillerError, preserve_rng
 from tiller.core.declared_action import DeclaredAction
-from tiller.core.specs import spec_from_json, spec_to_json
+from tiller.core.specs import Box, ChannelsLastBox, Leaf, height_axis, spec_from_json, spec_leaves, spec_to_json
+from tiller.core.trees import map_tree
 from tiller.tasks import Task
 
 
@@ -30,6 +31,9 @@ def agent_manifest(config: AgentConfig, setup: Setup, task: Task | None) -> dict
         "own_encoder": setup.encoder is not None,
         "specs": {part: spec_to_json(getattr(setup.specs, part)) for part in ("observation", "action", "reward")},
         "declared_action": setup.specs.declared_action and setup.specs.declared_action.to_json(),
+        "finds_image_axes": not any(
+            isinstance(leaf, ChannelsLastBox) for leaf in spec_leaves(setup.specs.observation).values()
+        ),
         "task": task and task.to_dict(),
     }
 
@@ -42,7 +46,15 @@ def recorded_task(manifest: Mapping[str, Any]) -> Task | None:
 def read_specs(manifest: Mapping[str, Any]) -> Specs:
     specs, declared = manifest["specs"], manifest.get("declared_action")
     parts = {part: spec_from_json(spec) for part, spec in specs.items()}
+    if not manifest.get("finds_image_axes"):
+        parts["observation"] = map_tree(_channels_last, parts["observation"])
     return Specs(**parts, declared_action=DeclaredAction.from_json(declared) if declared else None)
+
+
+def _channels_last(leaf: Leaf) -> Leaf:
+    if isinstance(leaf, Box) and leaf.is_image and (len(leaf.shape) != 3 or height_axis(leaf)):
+        return ChannelsLastBox(leaf.shape, leaf.low, leaf.high, leaf.dtype)
+    return leaf
 
 
 def agent_from_manifest(

@@ -10,7 +10,9 @@ def autoencoder(shape):
     return torch.nn.Sequential(ImageEncoder(shape, 16, channels=4), ImageDecoder(shape, 16, channels=4))
 
 
-@pytest.mark.parametrize("shape", [(8, 8, 1), (9, 15, 3), (64, 64, 3), (84, 84, 4), (35, 101, 2)])
+@pytest.mark.parametrize(
+    "shape", [(1, 1, 1), (7, 7, 3), (5, 20, 2), (8, 8, 1), (9, 15, 3), (64, 64, 3), (84, 84, 4), (35, 101, 2)]
+)
 @pytest.mark.parametrize("batch", [(), (0,), (2, 3)])
 def test_any_size_and_leading_shape_comes_back(shape, batch):
     encoder, decoder = autoencoder(shape).double()

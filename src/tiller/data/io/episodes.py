@@ -18,6 +18,8 @@ from tiller.data.io.buffers import Allocator, GrowableArray, Rows, chunk_slices,
 from tiller.data.time_limits import without_time_limits
 from tiller.data.validation import as_flags, per_step, require_columns, require_finite
 
+_LARGEST_CODE = 31
+
 
 @dataclass
 class ReadContext:
@@ -199,4 +201,7 @@ def _as_arrays(tree: Tree, name: str, source: str) -> Tree:
 def _observation_spec(observations: Tree) -> Spec:
     if isinstance(observations, Mapping):
         return {key: _observation_spec(part) for key, part in observations.items()}
-    return Box(observations.shape[1:], dtype=observations.dtype)
+    spec = Box(observations.shape[1:], dtype=observations.dtype)
+    if spec.is_image and len(spec.shape) != 3 and observations.max() <= _LARGEST_CODE:  # A board, and no picture.
+        return Box(spec.shape, 0, _LARGEST_CODE, spec.dtype)
+    return spec

@@ -11,7 +11,7 @@ from tiller.core.protocols import Setup
 from tiller.core.specs import Box, Spec, flat_size, spec_leaves
 from tiller.core.tensors import zeros
 from tiller.core.trees import Tree, lookup
-from tiller.nn.layers.cnn import ImageEncoder
+from tiller.nn.layers.cnn import FrameEncoder
 from tiller.nn.scalers import scaled_spec
 
 _IMAGE_FEATURES = 256
@@ -55,7 +55,7 @@ class _Join(nn.Module):
         self.sizes = {path: flat_size(leaf) for path, leaf in leaves.items()}
         self.images = nn.ModuleDict(
             {
-                str(i): ImageEncoder(leaf.shape, _IMAGE_FEATURES)
+                str(i): FrameEncoder(leaf, _IMAGE_FEATURES)
                 for i, leaf in enumerate(leaves.values())
                 if isinstance(leaf, Box) and leaf.is_image
             }

@@ -10,7 +10,7 @@ from tiller.core.protocols import Setup
 from tiller.core.specs import Box, Discrete, flat_size, spec_leaves
 from tiller.core.trees import Tree, lookup
 from tiller.nn.distributions import TwoHot
-from tiller.nn.layers.cnn import ImageDecoder, ImageEncoder
+from tiller.nn.layers.cnn import FrameDecoder, FrameEncoder
 from tiller.nn.layers.encoders import Encoder
 from tiller.nn.scalers import ActionScaler, ObservationScaler
 from tiller.nn.world_model.rssm import RSSM, normed_mlp
@@ -71,14 +71,15 @@ class WorldModel(nn.Module):
         self.scale_action = ActionScaler(specs.action)
         self.choices = specs.action.n if isinstance(specs.action, Discrete) else 0
         leaves = spec_leaves(specs.observation)
-        self.images = {path: leaf.shape for path, leaf in leaves.items() if isinstance(leaf, Box) and leaf.is_image}
+        images = {path: leaf for path, leaf in leaves.items() if isinstance(leaf, Box) and leaf.is_image}
+        self.images = {path: leaf.shape for path, leaf in images.items()}
         self.readings = {path: leaf for path, leaf in leaves.items() if path not in self.images}
         self.reading_sizes = [flat_size(leaf) for leaf in self.readings.values()]
 
         self.own_encoder = Encoder(setup) if setup.encoder else None
         self.image_encoders = nn.ModuleList(
-            ImageEncoder(image, shape.width, channels=shape.channels)
-            for image in (() if setup.encoder else self.images.values())
+            FrameEncoder(image, shape.width, channels=shape.channels)
+            for image in (() if setup.encoder else images.values())
         )
         inputs = self.own_encoder.features if self.own_encoder else sum(self.reading_sizes)
         self.encoder = normed_mlp(inputs, shape.width, hidden) if inputs else None
@@ -91,7 +92,7 @@ class WorldModel(nn.Module):
         size = self.rssm.size
         self.decoder = normed_mlp(size, sum(self.reading_sizes), hidden) if self.readings else None
         self.image_decoders = nn.ModuleList(
-            ImageDecoder(image, size, channels=shape.channels) for image in self.images.values()
+            FrameDecoder(image, size, channels=shape.channels) for image in images.values()
         )
         self.reward = TwoHotHead(size, (shape.width,), shape.bins)
         self.flags = normed_mlp(size, 1 + self.choices, (shape.width,))
