@@ -135,3 +135,30 @@ def test_any_column_name_prints_as_text(monkeypatch):
     monkeypatch.setattr(sys, "stdout", output := io.TextIOWrapper(io.BytesIO(), "cp1252", write_through=True))
     main(["inspect", "log.csv"])
     assert rb"obs_\u0394\x1b[2J" in output.buffer.getvalue()
+
+
+RIG = """import gymnasium as gym, numpy as np
+class Rig(gym.Env):
+    observation_space = action_space = gym.spaces.Box(0, 1, (1,))
+    def __init__(self, pumps=1):
+        np.zeros(pumps).max()
+    def reset(self, *, seed=None, options=None):
+        self.readings = iter([0, 0])
+        return np.zeros(1), {}
+    def step(self, action):
+        if next(self.readings, None) is None:
+            raise ConnectionResetError("no answer")
+        return np.zeros(1), 0, False, False, {}
+gym.register("Rig-v0", Rig)
+"""
+
+
+def test_an_environments_own_exception_says_where_it_came_from(capsys, monkeypatch):
+    Path("rig.py").write_text(RIG)
+    for pumps, kind in (("0", "ValueError"), ("'two'", "TypeError")):
+        message = refusal(f"collect random --env rig:Rig-v0(pumps={pumps}) --episodes 1 --to log", capsys)
+        assert f"{kind} came from {Path.cwd() / 'rig.py'}, line 5, in __init__" in message
+    message = refusal("collect random --env rig:Rig-v0 --episodes 1 --seed 4 --to log", capsys)
+    assert "no answer\nThis came from rig:Rig-v0, at step 3 of the episode with seed 4" in message
+    assert "rig.py, line 11, in step" in message
+    assert "came from" not in refusal("collect random --env absent:Rig-v0 --episodes 1 --to log", capsys)

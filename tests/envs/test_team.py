@@ -10,8 +10,9 @@ from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from hypothesis import given
 from hypothesis import strategies as st
-from mpe2 import simple_spread_v4, simple_world_comm_v3
+from mpe2 import simple_world_comm_v3
 from pettingzoo import ParallelEnv
+from pettingzoo.classic.tictactoe import tictactoe
 
 from tiller.core import Box, Discrete, Replay, Status, TillerError, TransitionSampling, team_members
 from tiller.data import ReplaySampler
@@ -153,13 +154,27 @@ def test_a_step_cap_truncates_the_team_and_other_options_are_refused():
         make_env(with_options(Shifts, EnvOptions(frame_skip=2)))
 
 
-@pytest.mark.parametrize("name", ["mpe2.simple_spread_v4", "mpe2.simple_spread_v4:parallel_env"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "mpe2.simple_spread_v4",
+        "mpe2.simple_spread_v4:parallel_env",
+        "mpe2.simple_spread_v4:env",
+        "mpe/simple_spread-v4",
+    ],
+)
 def test_a_name_takes_arguments(name):
     assert specs_from_env(name).action == dict.fromkeys(["agent_0", "agent_1", "agent_2"], Discrete(5))
     specs = specs_from_env(f"{name}(N=2, continuous_actions=True)")
     assert specs.action == dict.fromkeys(["agent_0", "agent_1"], Box((5,), 0, 1))
     with pytest.raises(TillerError, match=r"acts for agent_0, agent_1, but .* has agent_0, agent_1, agent_2"):
         require_fit(specs, name)
+
+
+@pytest.mark.parametrize("name", ["classic/rps-v2", "pettingzoo.classic.rps_v2"])
+def test_pettingzoos_games_are_made_without_its_deprecated_modules(name, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pettingzoo.classic.rps_v2", None)
+    assert specs_from_env(f"{name}(num_actions=5)").action == dict.fromkeys(["player_0", "player_1"], Discrete(5))
 
 
 def test_a_gymnasium_id_takes_arguments_too():
@@ -188,7 +203,9 @@ class Stateless(Shifts):
         ("mpe2.simple_sprad_v4", "No module named 'mpe2.simple_sprad_v4'"),
         ("mpe2", "has no parallel_env"),
         ("Pendulm", "Did you mean: `Pendulum`"),
-        (simple_spread_v4.env, "takes turns"),
+        *((game, "take turns.*examples/turns.py") for game in ("classic/go-v6", "pettingzoo.classic.tictactoe_v3")),
+        (tictactoe.env, "take turns.*examples/turns.py"),
+        ("mpe/simple_sprad-v4", "Did you mean 'mpe/simple_spread-v4'"),
         (lambda: Shifts({}), "possible_agents"),
         (Blind, "no observation for 'a'"),
         (Stateless, r"no state\(\)"),

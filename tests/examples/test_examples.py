@@ -69,3 +69,15 @@ def test_the_encoder_script_saves_its_encoder(monkeypatch, tmp_path, capsys):
         torch.manual_seed(seed)
         weights.append(tiller.load_policy(tmp_path, encoder=example.FourierFeatures).encoder.net.project.weight)
     assert torch.equal(*weights)
+
+
+def test_one_player_of_a_game_with_turns_is_paid_for_its_own_result(monkeypatch, tmp_path):
+    monkeypatch.syspath_prepend(ROOT)
+    env = importlib.import_module("examples.turns").tictactoe()
+    env.opponent = lambda observation: observation["action_mask"].argmax()
+    for moves, result in (((6, 7, 8), 1), ((3, 4, 8), -1)):  # The opponent takes the squares 0, 1 and 2.
+        env.reset(seed=0)
+        assert [env.step(move)[1:3] for move in moves] == [(0, False), (0, False), (result, True)]
+    flags = f"--env examples.turns:tictactoe --env-steps 40 --agent.hidden 8 --eval-episodes 0 --out {tmp_path}"
+    main(["train", "dqn", *flags.split()])
+    assert tiller.Run(tmp_path).metrics[-1]["env_steps"] == 40

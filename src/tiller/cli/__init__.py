@@ -56,6 +56,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         importlib.import_module(f"tiller.cli.{command}").main(arguments[1:])
     except (TillerError, NonFiniteError, OSError) as error:
         status = 1 if isinstance(error, NonFiniteError | RankLostError) else 2
-        parser.exit(status, printable(f"tiller {command}: {error}\n"))
+        lines = [f"tiller {command}: {error}", *getattr(error, "__notes__", ())]
+        parser.exit(status, printable("\n".join(lines) + "\n"))
     except KeyboardInterrupt:
         parser.exit(130, f"tiller {command}: interrupted.\n")

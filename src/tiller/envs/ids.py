@@ -1,4 +1,4 @@
-"""What the text that names an environment means: a Gymnasium id, a module or a function, with any arguments."""
+"""What the text that names an environment means: a registered id, a module or a function, with any arguments."""
 
 import ast
 import importlib
@@ -10,9 +10,12 @@ from typing import Any
 import gymnasium as gym
 
 from tiller.core import TillerError
+from tiller.core.errors import require_known
+from tiller.envs.team import TAKES_TURNS
 
 _MODULE = re.compile(r"[^\W\d]\w*(\.[^\W\d]\w*)*")
 _PUBLISHED = re.compile(r"(mpe2|pettingzoo\.[a-z]+)\.[a-z]\w*_v\d+")
+_PETTINGZOO_ID = re.compile(r"(atari|butterfly|classic|mpe|sisl)/\w+[-_]v\d+")
 
 
 def split_arguments(env: str) -> tuple[str, dict[str, Any]]:
@@ -41,7 +44,9 @@ def imports_module(env: str) -> bool:
 
 
 def find_function(name: str) -> Callable[..., Any] | None:
-    """The `parallel_env` of the module `name`, or the function `module:function`. None for a Gymnasium id."""
+    """What makes a PettingZoo id or module, or the function `module:function`. None for a Gymnasium id."""
+    if registered := _from_pettingzoo_registry(name):
+        return registered
     path, colon, attribute = name.partition(":")
     if colon:
         found = getattr(importlib.import_module(path), attribute, None) if _MODULE.fullmatch(path) else None
@@ -54,11 +59,30 @@ def find_function(name: str) -> Callable[..., Any] | None:
         if error.name == name and "." not in name:  # More likely a misspelt id, for which Gymnasium has suggestions.
             return None
         raise
-    if not hasattr(module, "parallel_env"):
+    if not callable(make := getattr(module, "parallel_env", None) or getattr(module, "env", None)):
         raise TillerError(
             f"The module {name} has no parallel_env. Name a function that makes the environment, as {name}:FUNCTION."
         )
-    return module.parallel_env
+    return make
+
+
+def _from_pettingzoo_registry(name: str) -> Callable[..., Any] | None:
+    """PettingZoo 1.28 deprecates its modules for ids. A module's name is looked up as one too, so old runs last."""
+    as_id = name.removeprefix("pettingzoo.").replace(".", "/") if name.startswith("pettingzoo.") else name
+    if name in gym.registry or not _PETTINGZOO_ID.fullmatch(as_id):
+        return None
+    if name.startswith("mpe/"):
+        importlib.import_module("mpe2")  # It registers the ids.
+    zoo, key = importlib.import_module("pettingzoo"), re.sub(r"_v(?=\d+$)", "-v", as_id)
+    if key in getattr(zoo, "parallel_registry", ()):
+        return zoo.parallel_registry[key].make
+    if key in getattr(zoo, "aec_registry", ()):
+        raise TillerError(TAKES_TURNS)
+    if as_id == name:
+        if not hasattr(zoo, "parallel_registry"):
+            raise TillerError("This PettingZoo has no ids. Upgrade it, or name the environment's module.")
+        require_known(key, zoo.parallel_registry, "a PettingZoo id")
+    return None
 
 
 def _names_module(name: str) -> bool:

@@ -9,7 +9,8 @@ import gymnasium as gym
 import numpy as np
 import optree
 
-from tiller.envs.making import EnvSource, make_env
+from tiller.envs.making import EnvSource, env_name, make_env
+from tiller.envs.tracing import TracedErrors
 
 
 class Journal(gym.Wrapper[Any, Any, Any, Any]):
@@ -22,7 +23,8 @@ class Journal(gym.Wrapper[Any, Any, Any, Any]):
     def make(cls, source: EnvSource, index: int, share: int | None, in_worker: bool) -> gym.Env[Any, Any]:
         if in_worker:  # A terminal sends Ctrl-C here too, and the checkpoint that follows needs this process.
             signal.signal(signal.SIGINT, signal.SIG_IGN)
-        return make_env(source) if share is None else cls(make_env(source), index, share)
+        env = TracedErrors(make_env(source), env_name(source))
+        return env if share is None else cls(env, index, share)
 
     def __init__(self, env: gym.Env[Any, Any], index: int, share: int) -> None:
         super().__init__(env)

@@ -18,14 +18,15 @@ from tiller.core.teams import team_members
 from tiller.envs.adapters import declared_action, with_usual_spaces
 from tiller.envs.ids import find_function, split_arguments
 from tiller.envs.team import TeamEnv, is_pettingzoo
+from tiller.envs.tracing import raised_at
 
 DEEPMIND_CONTROL = "dm_control/"
 _DRAW_ONCE = "import mujoco; mujoco.Renderer(mujoco.MjModel.from_xml_string('<mujoco/>'), 8, 8).render()"
 EnvSource: TypeAlias = str | Callable[[], Any]
 """A function that makes a new Gymnasium or PettingZoo parallel environment on each call, or a name.
 
-A name is a Gymnasium id ("module:Id" imports the module first), a module with a `parallel_env`, or "module:function".
-Arguments may follow it: "mpe2.simple_spread_v4(N=6)".
+A name is a Gymnasium id ("module:Id" imports the module first), a PettingZoo id, a module with a `parallel_env`, or
+"module:function". Arguments may follow it: "mpe2.simple_spread_v4(N=6)".
 """
 
 
@@ -86,7 +87,12 @@ def _make_from_name(env: str, arguments: Mapping[str, Any]) -> Any:
     except (gym.error.Error, ImportError, TypeError, ValueError, AssertionError) as error:
         if extra := _missing_extra(env, error):
             raise TillerError(f"{env} needs an extra ({error}). {how_to_install(extra)}") from None
-        raise TillerError(f"Cannot make the environment '{env}': {error}") from None
+        is_lookup = isinstance(error, gym.error.Error | TillerError) or getattr(error, "name", 0) == name.split(":")[0]
+        where = "" if is_lookup else f"\nThis {type(error).__name__} came from {raised_at(error)}."
+        raise TillerError(f"Cannot make the environment '{env}': {error}{where}") from error
+    except Exception as error:
+        error.add_note(f"This came from making {env}: {raised_at(error)}.")
+        raise
 
 
 def _missing_extra(env: str, error: Exception) -> str | None:

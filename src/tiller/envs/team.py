@@ -1,5 +1,6 @@
 """A PettingZoo parallel environment as one Gymnasium environment, in the form that `tiller.core.teams` describes."""
 
+import importlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,6 +10,12 @@ from gymnasium import spaces
 
 from tiller.core import Status, TillerError, warn_once
 from tiller.core.messages import listed
+
+TAKES_TURNS = (
+    "The players of this PettingZoo game take turns, and a team's members must act together. To train one player, wrap"
+    " the game and its opponents as a Gymnasium environment, and train dqn or ppo on that. Copy examples/turns.py in"
+    " Tiller's folder, which does so."
+)
 
 
 def is_pettingzoo(env: Any) -> bool:
@@ -21,10 +28,9 @@ class TeamEnv(gym.Env[dict[str, Any], Mapping[str, Any]]):
 
     def __init__(self, env: Any) -> None:
         if hasattr(env, "agent_iter"):
-            raise TillerError(
-                "This PettingZoo environment takes turns (AEC), and a team needs a parallel one."
-                " Use its parallel_env, or pettingzoo.utils.aec_to_parallel."
-            )
+            if not getattr(env, "metadata", {}).get("is_parallelizable"):
+                raise TillerError(TAKES_TURNS)
+            env = importlib.import_module("pettingzoo.utils").aec_to_parallel(env)
         possible = getattr(env, "possible_agents", ())
         self._agents = {str(agent): agent for agent in sorted(possible, key=str)}
         if not possible or len(self._agents) != len(possible):
