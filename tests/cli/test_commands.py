@@ -57,6 +57,10 @@ def refusal(command, capsys, status=2):
         (TRAIN, "--data"),
         ("train bc --data log.csv --updates 0 --out run", "updates = 0: Input should be greater than 0"),
         ("train dt --data log.csv --updates 1 --agent.heads 3 --out run", "heads"),
+        *(
+            (f"train iql --data log.csv --agent.hidden {n} {n} --out run", "networks or batches")
+            for n in (10**7, 10**30)
+        ),
         ("train iqll --data log.csv --updates 1 --out run", "Did you mean 'iql'"),
         ("inspect nan.csv --json", "data row 3"),
         ("eval run", "no run at run"),
@@ -162,3 +166,9 @@ def test_an_environments_own_exception_says_where_it_came_from(capsys, monkeypat
     assert "no answer\nThis came from rig:Rig-v0, at step 3 of the episode with seed 4" in message
     assert "rig.py, line 11, in step" in message
     assert "came from" not in refusal("collect random --env absent:Rig-v0 --episodes 1 --to log", capsys)
+
+
+def test_an_offline_agent_needs_no_budget(monkeypatch):
+    monkeypatch.setattr(tiller.agents.IQLConfig, "default_updates", (3, 9))  # The real ones take too long here.
+    main(["train", "iql", "--data", "log.csv", "--out", "run"])
+    assert tiller.Run("run").metrics[-1]["updates"] == 3

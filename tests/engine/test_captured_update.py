@@ -1,7 +1,10 @@
 """CUDA graphs, with a stand-in that needs no GPU: a tape of operators, run again on the same memory."""
 
+import contextlib
 import dataclasses
+import random
 
+import numpy as np
 import optree
 import pytest
 import torch
@@ -10,7 +13,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import tiller
-from tiller import agents
+from tiller import agents, optim
 from tiller.agents.bc import BC
 from tiller.engine.captured_update import CapturedUpdate
 from tiller.nn.layers.kernels import Kernel
@@ -137,7 +140,40 @@ class SteppingFirst(BC):
         return super().update(batch)
 
 
-@pytest.mark.parametrize("kind", [Counting, Reading, SteppingFirst])
+class Drawing(BC):
+    """The draws matter too little for a comparison of one update to show them."""
+
+    draw = staticmethod(np.random.rand)
+
+    def update(self, batch):
+        return super().update(dataclasses.replace(batch, action=batch.action + 1e-9 * self.draw()))
+
+
+class DrawingInPython(Drawing):
+    draw = staticmethod(lambda: random.gauss(0, 1))
+
+
+class DrawingOnItsOwn(Drawing):
+    def __init__(self, config, setup):
+        super().__init__(config, setup)
+        self.generator = np.random.default_rng(0)
+
+    def draw(self):
+        return self.generator.random()
+
+
+class TakingNoTensorRate(BC):
+    def __init__(self, config, setup):
+        super().__init__(config, setup)
+        self.optimizer = torch.optim.Adam(self.policy.parameters(), 0.01, foreach=True)
+        self.scheduler = optim.Scheduler(self.optimizer, lambda step: 1 / (1 + step))
+        self.parts = optim.Bundle(policy=self.policy, optimizer=self.optimizer, scheduler=self.scheduler)
+        self.state_dict, self.load_state_dict = self.parts.state_dict, self.parts.load_state_dict
+
+
+@pytest.mark.parametrize(
+    "kind", [Counting, Reading, SteppingFirst, Drawing, DrawingInPython, DrawingOnItsOwn, TakingNoTensorRate]
+)
 def test_an_update_that_a_replay_would_change_runs_as_it_is(kind, log, replayed, tmp_path, caplog):
     class Config(agents.BCConfig):
         def build(self, setup):
@@ -145,3 +181,27 @@ def test_an_update_that_a_replay_would_change_runs_as_it_is(kind, log, replayed,
 
     assert not replayed(Config(hidden=(8,), batch_size=4), tmp_path, data=log, updates=12)
     assert caplog.text.count("cannot be replayed as a CUDA graph") == 1
+
+
+def test_warm_up_and_capture_share_a_side_stream_of_the_runs_own_gpu(log, tmp_path, monkeypatch):
+    calls, make_update = [], tiller.engine.make_update
+
+    class Stream(str):
+        def wait_stream(self, other):
+            calls.append(f"{self} waits for {other}")
+
+    def graph(graph, stream):
+        calls.append(f"capture on {stream}")
+        raise RuntimeError("There is no GPU.")
+
+    monkeypatch.setattr(torch.cuda, "Stream", lambda device: Stream(f"side {device}"))
+    monkeypatch.setattr(torch.cuda, "current_stream", lambda device: Stream(f"usual {device}"))
+    monkeypatch.setattr(torch.cuda, "stream", lambda stream: contextlib.nullcontext(calls.append(f"on {stream}")))
+    monkeypatch.setattr(torch.cuda, "CUDAGraph", object)
+    monkeypatch.setattr(torch.cuda, "graph", graph)
+    monkeypatch.setattr(
+        tiller.engine, "make_update", lambda *given, **_: make_update(*given[:2], torch.device("cuda:1"))
+    )
+    tiller.train(CASES["bc"][0], data=log, updates=5, out=tmp_path, **QUIET)
+    warm_up = ["side cuda:1 waits for usual cuda:1", "on side cuda:1", "usual cuda:1 waits for side cuda:1"]
+    assert calls == [*warm_up * 3, "capture on side cuda:1"]

@@ -6,6 +6,7 @@ import torch
 
 from tiller.core import Agent, Batch, Update, world_size
 from tiller.engine.captured_update import CapturedUpdate
+from tiller.engine.cuda_graphs import CudaGraphs
 
 
 def make_update(
@@ -15,5 +16,6 @@ def make_update(
     if compile:
         return torch.compile(agent.update)
     if device.type == "cuda" and world_size() == 1:
-        return CapturedUpdate(agent, spare_agent)
+        graphs = CudaGraphs(device)
+        return CapturedUpdate(agent, spare_agent, graphs.capture, graphs.warming_up)
     return agent.update

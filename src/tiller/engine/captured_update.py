@@ -7,12 +7,15 @@ against a twin of the agent that runs the Python. An agent that fails the check 
 import contextlib
 import logging
 import math
+import pickle
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
+from random import Random
 from typing import Any, NamedTuple, TypeAlias, cast
 
 import optree
 import torch
+from numpy.random import Generator, RandomState
 from torch import Tensor
 
 from tiller import optim
@@ -33,25 +36,24 @@ class _Recording(NamedTuple):
     """How far one update moves each counter."""
 
 
-def capture_cuda_graph(function: Callable[[], Update]) -> tuple[Callable[[], object], Update]:
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        outputs = function()
-    return graph.replay, outputs
-
-
 class CapturedUpdate:
     """Stands in for `agent.update`. Each phase, shape of batch and set of delayed parts due has a recording."""
 
-    def __init__(self, agent: Agent, make_spare: Callable[[], Agent], capture: Capture = capture_cuda_graph) -> None:
-        self._agent, self._make_spare, self._capture, self._failed = agent, make_spare, capture, False
+    def __init__(
+        self,
+        agent: Agent,
+        make_spare: Callable[[], Agent],
+        capture: Capture,
+        warming_up: Callable[[], contextlib.AbstractContextManager[object]] = contextlib.nullcontext,
+    ) -> None:
+        self._agent, self._make_spare, self._capture, self._warming_up = agent, make_spare, capture, warming_up
+        self._failed = False
         self._schedulers = find_instances(agent, optim.Scheduler)
         self._delays: list[Any] = [*find_instances(agent, Periodic), *find_instances(agent, optim.TargetUpdater)]
         self._seen: Counter[Hashable] = Counter()
         self.recordings: dict[Hashable, _Recording] = {}
-        for scheduler in self._schedulers:
-            for group in scheduler.optimizer.param_groups:  # A number would be fixed in the recording.
-                group["lr"] = torch.tensor(float(group["lr"]), device=group["params"][0].device)
+        groups = [group for scheduler in self._schedulers for group in scheduler.optimizer.param_groups]
+        self._plain_rates = [group for group in groups if not isinstance(group["lr"], Tensor)]
 
     def __call__(self, batch: Batch) -> Update:
         leaves, structure = optree.tree_flatten(cast(Any, batch), namespace=NAMESPACE)
@@ -60,22 +62,29 @@ class CapturedUpdate:
         if recording := self.recordings.get(key):
             return self._replay(recording, leaves)
         self._seen[key] += 1
-        if self._failed or self._seen[key] <= _WARM_UP or len(self.recordings) == _MOST_RECORDINGS:
+        if self._failed or len(self.recordings) == _MOST_RECORDINGS:
             return self._agent.update(batch)
+        if self._seen[key] <= _WARM_UP:
+            with self._warming_up():
+                return self._agent.update(batch)
         before = {name: tensor.clone() for name, tensor in self._agent.state_dict().items()}
         random, counters = rng_state(), self._counters()
         try:
             expected = self._eager_update(batch, before)
+            for group in self._plain_rates:  # A number would be fixed in the recording. Some optimisers take no tensor.
+                group["lr"] = torch.as_tensor(group["lr"], device=group["params"][0].device)
             with preserve_rng():
                 self.recordings[key] = recording = self._record([leaf.clone() for leaf in leaves], structure)
             # Recording runs only the Python, so whatever has changed by now is something that a replay would skip.
             torch.testing.assert_close(dict(self._agent.state_dict()), before, rtol=0, atol=0)
             update = self._replay(recording, leaves)
             torch.testing.assert_close(dict(self._agent.state_dict()), expected, rtol=1e-4, atol=1e-6)
-        except (RuntimeError, AssertionError) as error:
+        except Exception as error:  # A fault of the update itself comes again below.
             cause = " ".join(str(error).split())[:300]
             _log.warning(f"This agent's update cannot be replayed as a CUDA graph, so it runs more slowly. {cause}")
             self._failed, self.recordings = True, {}
+            for group in self._plain_rates:
+                group["lr"] = float(group["lr"])
             self._agent.load_state_dict(before)
             self._set_counters(counters)
             set_rng_state(random)
@@ -86,11 +95,15 @@ class CapturedUpdate:
         with preserve_rng():
             spare = self._make_spare()
         spare.load_state_dict(state)
-        on_gpu, host = any(tensor.is_cuda for tensor in state.values()), torch.get_rng_state()
-        with preserve_rng(), _refusing_host_reads() if on_gpu else contextlib.nullcontext():
-            spare.update(batch)
-            if on_gpu and not torch.equal(host, torch.get_rng_state()):
-                raise RuntimeError("It draws random numbers on the CPU.")
+        on_gpu = any(tensor.is_cuda for tensor in state.values())
+        with preserve_rng():
+            generators = _host_generators(spare, on_gpu)
+            with _refusing_host_reads() if on_gpu else contextlib.nullcontext():
+                spare.update(batch)
+            if _host_generators(spare, on_gpu) != generators:
+                raise RuntimeError(
+                    "It draws random numbers from NumPy, Python or the CPU, which a replay would repeat."
+                )
         return dict(spare.state_dict())
 
     def _record(self, inputs: list[Tensor], structure: optree.PyTreeSpec) -> _Recording:
@@ -123,6 +136,13 @@ class CapturedUpdate:
             part.calls = calls
         for scheduler, steps in zip(self._schedulers, values[len(self._delays) :], strict=True):
             scheduler.load_state_dict({"steps": torch.tensor(steps)})
+
+
+def _host_generators(agent: Agent, on_gpu: bool) -> bytes:
+    """The state of each generator that a replay would not draw from, whether global or the agent's own."""
+    own = [each for kind in (Generator, RandomState, Random) for each in find_instances(agent, kind)]
+    shared = {name: state.tolist() for name, state in rng_state().items() if name.startswith(("python", "numpy"))}
+    return pickle.dumps([own, shared, on_gpu and torch.get_rng_state().tolist()])
 
 
 @contextlib.contextmanager

@@ -7,7 +7,7 @@ from typing import Any
 
 import gymnasium as gym
 
-_LIBRARIES = (Path(__file__).parents[1], *map(sysconfig.get_path, ("stdlib", "purelib", "platlib")))
+_LIBRARIES = [str(Path(__file__).parents[1]), *map(sysconfig.get_path, ("stdlib", "purelib", "platlib"))]
 
 
 def raised_at(error: BaseException) -> str:

@@ -49,7 +49,7 @@ def resume(
     address: str | None = None,
     progress: bool = True,
 ) -> Run:
-    """Carry on a run. On the same machine and thread count, it ends bit for bit as if it had never stopped.
+    """Carry on a run. On the same CPU and thread count, it ends bit for bit as if it had never stopped.
 
     `updates` and `env_steps` are new totals, and the other options replace the recorded ones. `data` is for logs that
     have moved or were made in code, and must hold the same steps. A run never names code to import, so your own

@@ -11,7 +11,8 @@ from tiller import nn, optim
 from tiller.core import Agent, AgentConfig, Box, EncoderFactory, Setup, preserve_rng, seed_everything, spec_leaves
 from tiller.core.batch_requests import traits_of
 from tiller.core.distributed.collectives import all_gather_object, rank
-from tiller.core.runtime.devices import require_computable, resolve_device, use_threads
+from tiller.core.runtime.devices import device_for, repeatable_convolutions, resolve_device, use_threads
+from tiller.core.runtime.memory import explaining_lack_of_memory, weights_within_memory
 from tiller.data.plant.agent_view import agent_view
 from tiller.data.split import USUAL_SHARE
 from tiller.nn.layers.kernels import Kernel
@@ -55,7 +56,7 @@ def open_runtime(options: TrainOptions) -> Iterator[Runtime]:
     """Choose the device and seed the generators. On leaving, the caller's generators and threads are restored."""
     device = resolve_device(options.device)
     require_installed(options.trackers)
-    with preserve_rng(), contextlib.ExitStack() as cleanup:
+    with preserve_rng(), explaining_lack_of_memory(), repeatable_convolutions(), contextlib.ExitStack() as cleanup:
         if device.type == "cuda":
             cleanup.enter_context(torch.cuda.device(device))
         seeds = all_gather_object(seed_everything(options.seed))
@@ -68,7 +69,7 @@ def build_learner(
     dataset, task, updates = inputs.dataset, inputs.task, options.updates
     if dataset and not updates and not options.env_steps:
         updates = default_updates(config, dataset.steps, has_task=task is not None)
-    require_computable(inputs.specs, runtime.device)
+    device = device_for(inputs.specs, runtime.device, is_auto=options.device == "auto")
     setup = Setup(
         specs=inputs.specs,
         updates=updates or 0,
@@ -77,14 +78,14 @@ def build_learner(
         encoder=encoder,
     )
     seed_everything(runtime.seed)  # Again, since making the environment may have drawn numbers.
-    with torch.device(runtime.device):
+    with torch.device(device), weights_within_memory(device):
         agent = config.build(setup)
     manifest = agent_manifest(config, setup, task)
     require_trainable(agent, config, inputs, options)
 
     threads = options.threads or _default_threads(agent, setup)
     runtime.cleanup.enter_context(use_threads(threads))
-    kernel = nn.choose_kernel(options.precision, runtime.device)
+    kernel = nn.choose_kernel(options.precision, device)
     # The share is recorded, so that the split stays the same if the run is resumed with an environment.
     held_out = USUAL_SHARE if inputs.validation and options.held_out is None else options.held_out
     options = dataclasses.replace(
@@ -96,7 +97,7 @@ def build_learner(
         setup=setup,
         options=options,
         manifest=manifest,
-        device=runtime.device,
+        device=device,
         kernel=kernel,
     )
 

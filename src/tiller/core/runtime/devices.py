@@ -23,10 +23,26 @@ def resolve_device(name: str) -> torch.device:
     return device
 
 
-def require_computable(specs: Specs, device: torch.device) -> None:
+def device_for(specs: Specs, device: torch.device, *, is_auto: bool) -> torch.device:
+    """`device`, if it can compute with `specs`. One that the user did not name gives way to the CPU."""
     leaves = [*spec_leaves(specs.observation).values(), *spec_leaves(specs.action).values()]
     if device.type == "mps" and any(isinstance(leaf, Box) and leaf.dtype in ("float64", "int64") for leaf in leaves):
+        if is_auto:
+            return torch.device("cpu")
         raise TillerError("These observations or actions are scaled in float64, which mps lacks. Use --device cpu.")
+    return device
+
+
+@contextlib.contextmanager
+def repeatable_convolutions() -> Iterator[None]:
+    """Hold cuDNN to algorithms that give the same bits each time, and that it does not choose by timing."""
+    cudnn = torch.backends.cudnn
+    before = cudnn.deterministic, cudnn.benchmark
+    cudnn.deterministic, cudnn.benchmark = True, False
+    try:
+        yield
+    finally:
+        cudnn.deterministic, cudnn.benchmark = before
 
 
 @contextlib.contextmanager

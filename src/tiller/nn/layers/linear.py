@@ -26,7 +26,8 @@ class Linear(nn.Module):
     def __init__(self, inputs: int, outputs: int, *, members: int | None = None, hidden: bool = False) -> None:
         super().__init__()
         lead, bound = () if members is None else (members,), 1 / math.sqrt(inputs)
-        self.weight = nn.Parameter(torch.empty(*lead, outputs, inputs).uniform_(-bound, bound))
+        self.weight = nn.Parameter(torch.empty(*lead, outputs, inputs))
+        self.weight.data.uniform_(-bound, bound)  # Only now, so that a huge one is refused before it fills memory.
         self.bias = nn.Parameter(torch.empty(*lead, outputs).uniform_(-bound, bound))
         self.may_use_bf16 = hidden and min(inputs, outputs) >= 64
         self.kernel: Kernel | None = None
