@@ -46,3 +46,12 @@ def test_the_verdict_and_its_warnings(changes, verdict, interval, warning):
     found = judge("run", dataclasses.replace(BETTER, **changes))
     assert (found.value, found.verdict, (found.low, found.high)) == (20, verdict, interval)
     assert [warning in each for each in found.warnings] == ([True] if warning else [])
+
+
+@pytest.mark.parametrize(("fitted", "warnings"), [(39.49901, 0), (39.6, 1)])
+def test_estimators_that_agree_in_every_digit_shown_do_not_disagree(fitted, warnings):
+    exact = ValueWithMargin(39.499, 0)
+    found = dataclasses.replace(
+        BETTER, behaviour=exact, rollouts=exact, fitted=Fitted(ValueWithMargin(fitted, 0), SOUND)
+    )
+    assert len(judge("run", found).warnings) == warnings

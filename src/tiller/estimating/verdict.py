@@ -9,6 +9,7 @@ from tiller.estimating.results import Judgement, Verdict
 from tiller.models.transitions import FitDiagnostics
 
 _MOST_OUTSIDE, _MOST_OVERFIT, _FEW_EPISODES, _SLIGHT, _ROUNDING = 0.25, 2.0, 20, 0.05, 1e-6
+_UNSEEN = 1e-4  # A smaller share of a value may not show in the five digits that are printed.
 _VERDICTS: dict[int, Verdict] = {1: "better", -1: "worse", 0: "cannot tell"}
 _PLANT_LOG = (
     "These estimators are not reliable on a plant's log, with its dead time and its feedback, so there is no verdict."
@@ -40,7 +41,7 @@ def judge(name: str, found: Findings, *, has_task: bool = False) -> Judgement:
         gap = fitted.value.minus(rollouts)
         if gap.sign:
             below, above = max(below, -gap.value), max(above, gap.value)
-            if abs(gap.value) > _SLIGHT * abs(rollouts.value - behaviour.value):
+            if abs(gap.value) > max(_SLIGHT * abs(rollouts.value - behaviour.value), _UNSEEN * abs(rollouts.value)):
                 warnings.append(
                     f"The estimators disagree: rollouts give {rollouts.value:,.5g}, and fitted Q evaluation"
                     f" {fitted.value.value:,.5g}. The interval is widened to hold both."
