@@ -1,12 +1,15 @@
 import json
 import re
+import zipfile
 from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 import torch
+from full_disk import files_limited_to
 from gymnasium import spaces
 from mpe2 import simple_speaker_listener_v4
 
@@ -111,6 +114,14 @@ def test_labels_and_column_names_are_inside(tmp_path, labels):
     assert str(Path(tiller.__file__).parent).encode() not in (tmp_path / "policy.onnx").read_bytes()
 
 
+@pytest.mark.parametrize(("flags", "versions"), [([], (18, 8)), (["--opset", "20"], (20, 9))])
+def test_an_export_asks_for_no_newer_runtime_than_its_opset_does(tmp_path, flags, versions):
+    run = tiller.train(CONFIGS["bc"], data=LOG, updates=1, out=tmp_path / "run", **QUIET)
+    main(["export", str(run.path), "--to", str(tmp_path / "policy.onnx"), *flags])
+    onnx.checker.check_model(model := onnx.load(tmp_path / "policy.onnx"), full_check=True)
+    assert (model.opset_import[0].version, model.ir_version) == versions
+
+
 @pytest.fixture(scope="module")
 def transformer(tmp_path_factory):
     return tiller.train(CONFIGS["dt"], data=LOG, updates=2, out=tmp_path_factory.mktemp("dt"), **QUIET)
@@ -119,6 +130,9 @@ def transformer(tmp_path_factory):
 def test_a_pt2_file_keeps_state_for_any_batch(transformer, tmp_path):
     extra, actor = {"tiller": ""}, tiller.Actor(tiller.load_policy(transformer))
     module = torch.export.load(*tiller.export(transformer, tmp_path / "policy.pt2"), extra_files=extra).module()
+    with zipfile.ZipFile(tmp_path / "policy.pt2") as archive:
+        content = b"".join(map(archive.read, archive.namelist()))
+    assert not any(str(Path(each.__file__).parent).encode() in content for each in (tiller, torch))
     state = [torch.tensor([row] * 5) for row in json.loads(extra["tiller"])["initial_state"].values()]
     for observation in torch.randn(6, 5, 3, generator=torch.Generator().manual_seed(0)):
         action, *state = module(observation, torch.full((5,), -2.0), *state)
@@ -132,6 +146,12 @@ def test_the_example_in_the_docs_earns_the_policys_return(transformer, tmp_path,
     assert names["total"] == pytest.approx(
         tiller.eval(transformer, env="Pendulum-v1", episodes=1).mean_return, rel=1e-3
     )
+
+
+def test_a_full_disk_names_the_export_and_leaves_nothing(transformer, tmp_path):
+    with pytest.raises(OSError, match=re.escape(str(tmp_path / "policy.pt2"))), files_limited_to(2000):
+        tiller.export(transformer, tmp_path / "policy.pt2")
+    assert not list(tmp_path.iterdir())
 
 
 def test_a_file_that_acts_otherwise_is_not_written(transformer, tmp_path, monkeypatch):
@@ -150,6 +170,8 @@ def test_a_file_that_acts_otherwise_is_not_written(transformer, tmp_path, monkey
     [
         ("old.onnx", {}, "nothing is overwritten"),
         ("new.pt", {}, "must end in"),
+        ("new.onnx", {"opset": 11}, "--opset must be from 18"),
+        ("new.pt2", {"opset": 18}, "Only an ONNX"),
         ("new.onnx", {"member": "a"}, "not a team"),
         ("new.onnx", {"action_mask": True}, "Only discrete"),
     ],

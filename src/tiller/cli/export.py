@@ -20,6 +20,8 @@ class Arguments:
     """One member of a team. By default each gets a file, with its name in the file's."""
     action_mask: bool | None = None
     """Whether the legal actions are an input. By default they are if the run saw masks."""
+    opset: int | None = None
+    """ONNX's operator set. By default 18, the oldest that can be written."""
     agent: str | None = None
     """module:Config, for a run of your own agent."""
     encoder: str | None = None

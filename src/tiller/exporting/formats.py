@@ -3,6 +3,7 @@
 import contextlib
 import importlib
 import importlib.util
+import io
 import json
 import logging
 import warnings
@@ -18,25 +19,40 @@ from tiller.core import TillerError
 from tiller.core.messages import how_to_install
 from tiller.exporting.graph import StepGraph
 
+LOWEST_OPSET = 18
+"""The oldest that torch's exporter writes, and so the one that the most runtimes take."""
 Runner: TypeAlias = Callable[[Mapping[str, Tensor]], list[Any]]
 """Runs a written file on its inputs by name. Labels that are text come back as their indices."""
 
 
 def write_pt2(graph: StepGraph, path: Path) -> Runner:
-    torch.export.save(_trace(graph), path, extra_files={"tiller": json.dumps(graph.metadata())})
+    program, content = _trace(graph), io.BytesIO()
+    for part in program.graph_module.modules():
+        for node in part.graph.nodes if isinstance(part, torch.fx.GraphModule) else ():
+            node.meta.pop("stack_trace", None)  # It holds paths on this machine.
+    # In memory, since torch aborts the process if its own write to a file fails.
+    torch.export.save(program, content, extra_files={"tiller": json.dumps(graph.metadata())})
+    path.write_bytes(content.getbuffer())
     with _quietly():
         module = torch.export.load(path).module()
     return lambda inputs: [output.numpy() for output in module(*inputs.values())]
 
 
-def write_onnx(graph: StepGraph, path: Path) -> Runner:
+def write_onnx(graph: StepGraph, path: Path, opset: int = LOWEST_OPSET) -> Runner:
     if not all(map(importlib.util.find_spec, ("onnx", "onnxscript", "onnxruntime"))):
         raise TillerError(f"ONNX, unlike .pt2, needs an extra. {how_to_install('onnx')}")
     onnx, runtime = map(importlib.import_module, ("onnx", "onnxruntime"))
+    if opset not in range(LOWEST_OPSET, (highest := onnx.defs.onnx_opset_version()) + 1):
+        raise TillerError(f"--opset must be from {LOWEST_OPSET} to {highest}, got {opset}.")
     outputs = ["action_index", *graph.outputs[1:]] if graph.has_text_labels else graph.outputs
     with _quietly():
-        program = torch.onnx.export(_trace(graph), input_names=[*graph.example], output_names=outputs, verbose=False)
+        program = torch.onnx.export(
+            _trace(graph), input_names=[*graph.example], output_names=outputs, opset_version=opset, verbose=False
+        )
     model, labels = program.model_proto, list(map(str, graph.labels))  # type: ignore[union-attr]
+    if any(each.version != opset for each in model.opset_import if not each.domain):
+        raise TillerError(f"Torch cannot write this policy with --opset {opset}. Choose a lower one.")
+    model.ir_version = onnx.helper.find_min_ir_version_for(model.opset_import, ignore_unknown=True)
     if graph.has_text_labels:  # Torch has no tensors of text, so this last look-up is added to the finished graph.
         table = onnx.helper.make_tensor("labels", onnx.TensorProto.STRING, [len(labels)], labels)
         model.graph.initializer.append(table)
@@ -44,12 +60,16 @@ def write_onnx(graph: StepGraph, path: Path) -> Runner:
         model.graph.output[0].name, model.graph.output[0].type.tensor_type.elem_type = "action", table.data_type
     for value in (*model.graph.input, *model.graph.output):
         value.type.tensor_type.shape.dim[0].dim_param = "batch"
-    for node in model.graph.node:  # These hold stack traces, with paths on this machine.
-        node.ClearField("metadata_props")
+    whole = model.graph
+    for part in (whole, *whole.node, *whole.input, *whole.output, *whole.value_info, *whole.initializer):
+        part.ClearField("metadata_props")  # These need IR version 10, and hold paths on this machine.
     onnx.helper.set_model_props(model, {"tiller": json.dumps(graph.metadata())})
     path.write_bytes(model.SerializeToString())
     runtime.disable_telemetry_events()
-    session = runtime.InferenceSession(path, providers=["CPUExecutionProvider"])
+    try:
+        session = runtime.InferenceSession(path, providers=["CPUExecutionProvider"])
+    except Exception as error:  # Its errors share no base class.
+        raise TillerError(f"onnxruntime cannot run this policy with --opset {opset}: {str(error)[:500]}") from error
 
     def run(inputs: Mapping[str, Tensor]) -> list[Any]:
         action, *state = session.run(graph.outputs, {name: tensor.numpy() for name, tensor in inputs.items()})
@@ -58,7 +78,7 @@ def write_onnx(graph: StepGraph, path: Path) -> Runner:
     return run
 
 
-WRITERS = {".onnx": write_onnx, ".pt2": write_pt2}
+WRITERS: dict[str, Callable[..., Runner]] = {".onnx": write_onnx, ".pt2": write_pt2}
 
 
 def _trace(graph: StepGraph) -> torch.export.ExportedProgram:

@@ -1,6 +1,7 @@
 """`export`: write a run's policy as a file, once that file is shown to act as the policy does."""
 
 import contextlib
+import functools
 import os
 import re
 from pathlib import Path
@@ -22,18 +23,23 @@ def export(
     *,
     member: str | None = None,
     action_mask: bool | None = None,
+    opset: int | None = None,
     agent: type[AgentConfig] | None = None,
     encoder: EncoderFactory | None = None,
 ) -> list[Path]:
     """Write a run's policy to the new .onnx or .pt2 file `to`, and return the paths written.
 
     A team gives the one `member` named, or else a file for each, as `policy.NAME.onnx`. A discrete policy takes an
-    `action_mask` input if its run saw masks, unless that keyword says otherwise. `agent` and `encoder` are as for
-    `load_policy`.
+    `action_mask` input if its run saw masks, unless that keyword says otherwise. `opset` is ONNX's operator set, by
+    default 18. `agent` and `encoder` are as for `load_policy`.
     """
     to = Path(to)
     if (write := WRITERS.get(to.suffix.lower())) is None:
         raise TillerError(f"An export's name must end in {' or '.join(WRITERS)}, and {to} does not.")
+    if opset is not None:
+        if to.suffix.lower() != ".onnx":
+            raise TillerError("Only an ONNX file has an operator set. Leave out --opset.")
+        write = functools.partial(write, opset=opset)
     policies = _by_path(load_policy(run, agent=agent, encoder=encoder), member, to)
     for path, policy in policies.items():
         if path.exists():
