@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 from tiller import TillerError
@@ -24,3 +26,10 @@ def test_a_link_is_replaced_and_not_written_through(tmp_path):
     (link := tmp_path / "link").symlink_to(other)
     write_atomic(link, b"new")
     assert (other.read_bytes(), link.read_bytes()) == (b"kept", b"new")
+
+
+def test_an_output_is_synced_before_it_gets_its_name_and_its_folder_after(tmp_path, monkeypatch):
+    synced, path = [], tmp_path / "policy.onnx"
+    monkeypatch.setattr(os, "fsync", lambda descriptor: synced.append((os.fstat(descriptor).st_ino, path.exists())))
+    write_atomic(path, b"new")
+    assert synced == [(path.stat().st_ino, False), (tmp_path.stat().st_ino, True)]

@@ -4,6 +4,7 @@ import numpy as np
 import PIL.Image
 import PIL.ImageSequence
 import pytest
+from full_disk import files_limited_to
 
 import tiller
 from tiller import TillerError
@@ -49,6 +50,14 @@ def test_a_film_holds_every_frame_of_the_episode(tmp_path, kind):
         assert brightness(film) == pytest.approx([0, 60, 120, 180], abs=4)
     with pytest.raises(TillerError, match="nothing is overwritten"):
         tiller.eval(run, env=Dawn, video=path)
+
+
+@pytest.mark.parametrize("kind", ["gif", "mp4"])
+def test_a_film_that_the_disk_cannot_hold_is_named_and_not_left_in_part(tmp_path, kind):
+    policy, path = tiller.nn.RandomPolicy(tiller.envs.specs_from_env(Dawn)), tmp_path / f"film.{kind}"
+    with pytest.raises(OSError) as failure, files_limited_to(100):
+        tiller.eval(policy, env=Dawn, episodes=1, video=path)
+    assert failure.value.filename == str(path) and not list(tmp_path.iterdir())
 
 
 def test_what_cannot_be_filmed_is_refused_before_training(tmp_path):

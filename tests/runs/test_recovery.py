@@ -3,6 +3,7 @@ import itertools
 import os
 
 import pytest
+from tiny_runs import CASES, QUIET
 
 import tiller
 from tiller import TillerError
@@ -33,7 +34,7 @@ def test_a_disk_that_fills_at_any_write_leaves_a_folder_that_can_be_finished(tmp
                 break
             except (OSError, TillerError) as error:
                 message = str(error)
-        assert str(out) in message or "Cannot save the run" in message
+        assert str(out) in message
         run = tiller.resume(out, progress=False) if (out / "config.json").exists() else train(tmp_path, out)
         assert (run.checkpoints[-1] / "policy.safetensors").read_bytes() == whole.read_bytes()
         assert (out / "report.html").exists()
@@ -54,3 +55,27 @@ def test_headers_that_changed_places_are_refused_on_resume(tmp_path):
     (tmp_path / "log.csv").write_text(LOG.replace("obs_speed,obs_load", "obs_load,obs_speed"))
     with pytest.raises(TillerError, match="other headers: obs_load, obs_speed"):
         tiller.resume(run, updates=2)
+
+
+def test_a_kill_once_the_replay_is_mapped_leaves_a_folder_that_train_takes(tmp_path, monkeypatch):
+    config, given = CASES["td3"]
+    given = given | QUIET | {"env_steps": 3, "out": tmp_path}
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr("tiller.training._train.locked", lambda path: 1 / 0)
+        tiller.train(config, **given)
+    assert [each.name for each in tmp_path.iterdir()] == ["replay"]
+    (own := tmp_path / "replay" / "notes.txt").touch()
+    with pytest.raises(TillerError, match="already in use"):
+        tiller.train(config, **given)
+    own.unlink()
+    assert tiller.train(config, **given).metrics[-1]["step"] == 3
+
+
+def test_a_kill_before_a_longer_runs_report_does_not_leave_the_old_one(tmp_path):
+    (tmp_path / "log.csv").write_text(LOG)
+    old = (page := train(tmp_path).path / "report.html").read_text()
+    tiller.resume(page.parent, updates=3, progress=False)
+    new = page.read_text()
+    page.write_text(old)
+    tiller.resume(page.parent, progress=False)
+    assert page.read_text() == new != old

@@ -55,11 +55,15 @@ def write_atomic(path: Path, content: bytes) -> None:
 
 @contextlib.contextmanager
 def _naming(path: Path) -> Iterator[None]:
-    """A write that fails, as on a full disk, does not say which file it was for."""
+    """A write that fails, as on a full disk, names no file, or a scratch one that is gone."""
     try:
         yield
     except OSError as error:
-        if error.errno and not error.filename:
+        if (
+            error.errno
+            and not hasattr(error, "__notes__")
+            and (not error.filename or ".partial" in str(error.filename))
+        ):
             error.filename = str(path)
         raise
 

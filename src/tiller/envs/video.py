@@ -1,10 +1,12 @@
 """Films of a policy's episodes, as MP4 or GIF."""
 
 import contextlib
+import errno
 import importlib
 import importlib.util
 import itertools
 import os
+import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -84,14 +86,21 @@ def _write_gif(path: Path, frames: Iterator[np.ndarray], rate: float) -> None:
 
 
 def _write_mp4(path: Path, frames: Iterator[np.ndarray], rate: float) -> None:
+    """Runs ffmpeg itself, since imageio's writer does not notice when it fails, as on a full disk."""
     first = next(frames)
-    write_frames = importlib.import_module("imageio_ffmpeg").write_frames
+    source = f"-f rawvideo -pix_fmt rgb24 -s {first.shape[1]}x{first.shape[0]} -r {rate} -i -"
+    codec = "-vf scale=ceil(iw/2)*2:ceil(ih/2)*2 -vcodec libx264 -pix_fmt yuv420p -crf 25"  # It needs even sides.
+    program = importlib.import_module("imageio_ffmpeg").get_ffmpeg_exe()
     # Absolute, so that ffmpeg never takes the name for an option or a protocol.
-    film = write_frames(
-        str(path.absolute()), first.shape[1::-1], fps=rate, macro_block_size=2, ffmpeg_log_level="error"
-    )
-    with contextlib.closing(film):
-        film.send(None)
-        film.send(first)
-        for frame in frames:
-            film.send(frame)
+    command = [program, "-v", "error", *source.split(), *codec.split(), path.absolute()]
+    # In a session of its own, so that a Ctrl-C which training defers does not end it.
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.PIPE, start_new_session=True) as ffmpeg:
+        assert ffmpeg.stdin is not None
+        for frame in itertools.chain([first], frames):
+            try:
+                ffmpeg.stdin.write(frame.tobytes())
+            except BrokenPipeError:
+                break
+        said = ffmpeg.communicate()[1].decode(errors="replace").strip()
+    if ffmpeg.returncode or said:  # Older versions exit with 0 after a failed write.
+        raise OSError(errno.EIO, f"ffmpeg failed ({said.splitlines()[0] if said else ffmpeg.returncode})")

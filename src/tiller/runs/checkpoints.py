@@ -130,7 +130,8 @@ class CheckpointWriter:
             kept = list_checkpoints(self._folder)
             advice = f"{kept[-1]} is whole" if kept else "There is no checkpoint"
             raise TillerError(
-                f"Cannot save the run: {error.strerror}. {advice}. Make room, then run `tiller resume`."
+                f"Cannot save the run in {self._folder.parent}: {error.strerror}. {advice}."
+                " Make room, then run `tiller resume`."
             ) from None
 
     def _save_rows(self, name: str, rows: Mapping[str, Array], num_envs: int) -> dict[str, Any]:

@@ -38,7 +38,9 @@ class Run:
         if self.path.parent.name == "checkpoints" and not (self.path / "config.json").is_file():
             self.path = self.path.parents[1]
         if not (self.path / "config.json").is_file():
-            raise TillerError(f"There is no run at {self._given}: it has no config.json.")
+            began = (self.path / ".lock").exists() and _left_by_failed_start(self.path)
+            hint = " Its training stopped before the first step, so give the same train command again." if began else ""
+            raise TillerError(f"There is no run at {self._given}: it has no config.json.{hint}")
 
     def __fspath__(self) -> str:
         return str(self._given)
@@ -86,8 +88,11 @@ def require_unused(path: Path) -> None:
 
 
 def _left_by_failed_start(path: Path) -> list[str]:
-    """A run writes an empty metrics.jsonl first and config.json last. Between the two, it holds nothing of value."""
+    """A run writes an empty metrics.jsonl early and config.json last. Until then, it holds nothing of value."""
     metrics = path / "metrics.jsonl"
+    if not metrics.exists():  # Only a memory-mapped replay comes before it.
+        folders = [each for each in path.iterdir() if each.is_dir() and re.fullmatch(r"replay(-\d+)?", each.name)]
+        return [each.name for each in folders if all(file.match("observations-*.npy") for file in each.iterdir())]
     if not metrics.is_file() or metrics.stat().st_size or (path / "config.json").exists():
         return []
     return [each.name for each in path.iterdir() if _FIRST_FILES.fullmatch(each.name)]

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from tiller.core import AgentConfig, EncoderFactory, TillerError, world_size
+from tiller.core.atomic import remove_scratch
 from tiller.core.distributed.collectives import rank
 from tiller.core.messages import listed
 from tiller.data import Columns, Dataset
@@ -76,7 +77,8 @@ def resume(
                 raise TillerError(f"That budget is just spent. {saved.path} serves as a run wherever one is taken.")
             if spent or (saved.manifest["finished"] and not changes.keys() - {"columns"}):
                 _log.warning(f"{opened.path} has finished. To train on, give a larger --updates or --env-steps.")
-                if not rank() and not (opened.path / "report.html").exists():  # A kill may come just before it.
+                if not rank():  # A kill may have come before the report, or left that of a smaller budget.
+                    remove_scratch(opened.path)
                     report(opened)
                 return opened
         data, env = _data(record, data), _env(record, env)
