@@ -16,10 +16,12 @@ def test_the_walk_from_a_csv_to_a_policy(tmp_path, monkeypatch, capsys):
         if language == "python":
             exec(code, names)
         elif language == "sh":
-            for command in code.replace("\\\n", "").replace("--updates 2000", "--updates 2").splitlines():
+            for command in code.replace("\\\n", "").splitlines():
+                command = command.replace("--updates 2000", "--updates 300" if "iql" in command else "--updates 2")
                 main(shlex.split(command)[1:])
         else:
             printed = capsys.readouterr().out
             assert [line for line in code.splitlines() if line.removesuffix("...") not in printed] == []
-    assert all(0 <= names[allocator][0] <= 1 for allocator in ("cold", "warm"))
+    # The logged valve averages 0.5 in any room. It is best wide open in the cold one, and shut in the warm one.
+    assert names["cold"][0] - 0.1 > 0.5 > names["warm"][0]
     assert names["data"].lengths.tolist() == [48] * 50
