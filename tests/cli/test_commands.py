@@ -44,7 +44,7 @@ def refusal(command, capsys, status=2):
     ("command", "cause"),
     [
         (f"{TRAIN} --data gone.csv", "no file at gone.csv"),
-        (f"{TRAIN} --data profit.csv", "no reward column"),
+        ("train iql --out run --data profit.csv", "no reward column"),
         (f"{TRAIN} --data log.csv --columns.observation speed", "'speed' is not a column"),
         (f"{TRAIN} --data nan.csv", "nan.csv: column 'reward' holds 'nan' in data row 3"),
         (f"{TRAIN} --data long.h5", "rewards has 10 rows, but actions has 3"),

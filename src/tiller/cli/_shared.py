@@ -32,6 +32,27 @@ def parse_known(arguments: type[T], argv: list[str], default: Any = tyro.MISSING
     return tyro.cli(arguments, args=_whole_numbers(argv), **options)[0]
 
 
+def take_logs(argv: list[str]) -> tuple[list[str], list[str] | None]:
+    """`argv` with one log after --data, which is all that the parser takes, and every log if there are several.
+
+    The flag may be repeated, or have several words. A run among those is an argument of the command itself.
+    """
+    rest, logs, listing = list[str](), list[str](), False
+    for word in (part for each in argv for part in (each.split("=", 1) if each.startswith("--data=") else [each])):
+        if rest[-1:] == ["--data"] and not word.startswith("--"):
+            rest, listing = [*rest[:-1], f"--data={word}"], True
+            logs.append(word)
+        elif listing := listing and not (word.startswith("-") or _is_run(word)):
+            logs.append(word)
+        else:
+            rest.append(word)
+    return rest, logs if len(logs) > 1 else None
+
+
+def _is_run(word: str) -> bool:
+    return any(os.path.isfile(Path(word, name)) for name in ("config.json", "manifest.json"))  # noqa: PTH113
+
+
 def _whole_numbers(argv: list[str]) -> list[str]:
     """Writes out a count such as 1e4, which the parser would refuse."""
     words = [part for word in argv for part in (word.split("=", 1) if _COUNT_FLAG.match(word) else [word])]

@@ -15,6 +15,8 @@ class Arguments:
 
     path: tyro.conf.Positional[str]
     """The logs: a file, a folder, a pattern or a Minari id."""
+    more: tyro.conf.Positional[tuple[str, ...]] = ()
+    """More logs, to be joined with the first."""
     to: Path
     """A new path: NAME.tiller for a store, NAME.parquet for Parquet, or NAME-v0 for Minari."""
     format: Format | None = None
@@ -28,8 +30,9 @@ class Arguments:
 
 def main(argv: list[str]) -> None:
     given = parse(Arguments, "convert", argv)
+    logs = [given.path, *given.more]
     print_result(
-        lambda: convert(given.path, to=given.to, format=given.format, columns=given.columns, task=given.task),
+        lambda: convert(logs, to=given.to, format=given.format, columns=given.columns, task=given.task),
         given.json,
         _as_text,
     )

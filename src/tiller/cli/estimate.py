@@ -3,7 +3,7 @@ from pathlib import Path
 
 import tyro
 
-from tiller.cli._shared import parse, print_result
+from tiller.cli._shared import parse, print_result, take_logs
 from tiller.data import Columns
 from tiller.estimating import Estimate, Interval, estimate
 from tiller.runs.registry import import_named
@@ -16,7 +16,7 @@ class Arguments:
     runs: tyro.conf.Positional[tuple[Path, ...]]
     """The runs' folders, or checkpoints in them."""
     data: str
-    """The logs: a file, a folder, a pattern or a Minari id."""
+    """The logs: a file, a folder, a pattern or a Minari id, or several of them."""
     task: str | None = None
     """A task file to read the logs with. By default the run's own."""
     gamma: float = 0.99
@@ -39,7 +39,9 @@ class Arguments:
 
 
 def main(argv: list[str]) -> None:
-    given = vars(parse(Arguments, "estimate", argv))
+    flags, logs = take_logs(argv)
+    given = vars(parse(Arguments, "estimate", flags))
+    given["data"] = logs or given["data"]
     runs, as_json = given.pop("runs"), given.pop("json")
     print_result(
         lambda: estimate(*runs, **given | {name: import_named(given[name]) for name in ("agent", "encoder")}),

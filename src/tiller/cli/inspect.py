@@ -14,6 +14,8 @@ class Arguments:
 
     path: tyro.conf.Positional[str]
     """The logs: a file, a folder, a pattern or a Minari id."""
+    more: tyro.conf.Positional[tuple[str, ...]] = ()
+    """More logs, to be joined with the first."""
     task: str | None = None
     """A task file, which says how to read a plant's own export."""
     to: Path | None = None
@@ -25,14 +27,17 @@ class Arguments:
 
 def main(argv: list[str]) -> None:
     given = parse(Arguments, "inspect", argv)
-    print_result(lambda: inspect(given.path, columns=given.columns, task=given.task, to=given.to), given.json, _as_text)
+    logs = [given.path, *given.more]
+    print_result(lambda: inspect(logs, columns=given.columns, task=given.task, to=given.to), given.json, _as_text)
 
 
 def _as_text(log: Inspection) -> str:
     lines = [
         f"Episodes      {log.episodes:,} ({log.terminated:,} terminated, {log.truncated:,} truncated)",
         f"Steps         {log.steps:,} ({log.min_length:,} to {log.max_length:,} an episode)",
-        f"Return        mean {log.mean_return:,.6g}, from {log.min_return:,.6g} to {log.max_return:,.6g}",
+        "Return        unknown, since there is no reward"
+        if log.mean_return is None
+        else f"Return        mean {log.mean_return:,.6g}, from {log.min_return:,.6g} to {log.max_return:,.6g}",
         f"Observation   {log.observation}",
         f"Action        {log.action}",
     ]

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import tyro
 
-from tiller.cli._shared import parse, run_from_snapshot, say_once
+from tiller.cli._shared import parse, run_from_snapshot, say_once, take_logs
 from tiller.core import TillerError
 from tiller.runs.registry import import_named
 from tiller.training import resume
@@ -53,7 +53,9 @@ def main(argv: list[str]) -> None:
     fixed = ("--agent.", "--columns.", "--env-options.", "--seed", "--preset", "--precision", "--config")
     if flag := next((word for word in argv if word.startswith(fixed)), None):
         raise TillerError(f"{flag} cannot change within a run. Start a new one from it: tiller train AGENT --init RUN.")
-    given = vars(parse(Arguments, "resume", argv))
+    flags, logs = take_logs(argv)
+    given = vars(parse(Arguments, "resume", flags))
+    given["data"] = logs or given["data"]
     if given.pop("from_snapshot"):
         run_from_snapshot(given["run"], "resume", argv)
     run = resume(**given | {name: import_named(given[name]) for name in ("agent", "encoder")})

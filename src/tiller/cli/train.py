@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import tyro
 
 from tiller.agents import CONFIGS
-from tiller.cli._shared import parse, parse_known, say_once
+from tiller.cli._shared import parse, parse_known, say_once, take_logs
 from tiller.core import TillerError
 from tiller.runs.options import OPTION_NAMES, TrainOptions
 from tiller.runs.registry import import_named, named_config
@@ -17,6 +17,8 @@ _USAGE = f"tiller train AGENT [OPTIONS], where AGENT is {', '.join(CONFIGS)}, or
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Arguments(TrainOptions):
+    data: str | None = None
+    """The logs: a file, a folder, a pattern or a Minari id, or several of them."""
     task: str | None = None
     """A task file, which says how to read a plant's own export."""
     out: Path | None = None
@@ -35,7 +37,7 @@ def main(argv: list[str]) -> None:
         parse(Arguments, "train AGENT", argv)
     if not argv or argv[0].startswith("-"):
         raise TillerError(f"Name the agent first: {_USAGE}.")
-    name, *flags = argv
+    name, (flags, logs) = argv[0], take_logs(argv[1:])
     config_type = named_config(name)
     # Each layer becomes the parser's defaults, since only the parser knows which values were given as flags.
     first = parse_known(Arguments, flags)
@@ -43,13 +45,14 @@ def main(argv: list[str]) -> None:
     if first.config:
         file = ConfigFile(first.config)
         options = TrainOptions(**file.options)
-        values = {key: getattr(options, key) for key in OPTION_NAMES if key != "task"}
+        values = {key: getattr(options, key) for key in OPTION_NAMES if key not in ("data", "task")}
         base = Arguments(**values, out=Path(file.out) if file.out else None)
         first = parse_known(Arguments, flags, base)
     task: Any = first.task or (file and file.options.get("task"))
-    defaults = agent_defaults(config_type, vars(first) | {"task": task}, file)
+    data: Any = logs or first.data or (file and file.options.get("data"))
+    defaults = agent_defaults(config_type, vars(first) | {"data": data, "task": task}, file)
     given = _parse(name, flags, config_type, base, defaults.with_file)
-    run = train(**given | {"task": task, "encoder": import_named(given["encoder"])})
+    run = train(**given | {"data": data, "task": task, "encoder": import_named(given["encoder"])})
     say_once(f"The run is in {run.path}.")
 
 

@@ -23,6 +23,8 @@ PARTS = (
 _DISCRETE = ("action_count", "action_labels")
 _CONTINUOUS = ("action_low", "action_high", "rescale_actions")
 ACTION_OPTIONS = ("action_kind", *_DISCRETE, *_CONTINUOUS)
+IN_ANY_FORMAT = (*ACTION_OPTIONS, "time_limit")
+NAME_THE_REWARD = "If a table has one under another name, give that with --columns.reward."
 Names: TypeAlias = Annotated[
     tuple[str, ...], pydantic.BeforeValidator(lambda given: (given,) if isinstance(given, str) else given)
 ]
@@ -37,7 +39,7 @@ class Columns:
     action: Names = ()
     """What was done. Usually act or action*."""
     reward: str | None = None
-    """What the action earned."""
+    """What the action earned. Cloning needs none."""
     episode: str | None = None
     """An id that the rows of one episode share."""
     time: str | None = None
@@ -74,8 +76,8 @@ class Columns:
     """The actions were logged from -1 to 1, and are to be mapped onto the bounds."""
     time_limit: Literal["auto", "longest", "none"] = "auto"
     """Whether a time limit cut the longest episodes, or none, so that every logged termination is real."""
-    layout: Literal["auto", "steps", "dreamer-v2", "dreamer-v3", "rlds"] = "auto"
-    """What a row holds. In steps, the action and reward follow the observation, and in dreamer-v2 they led to it."""
+    layout: Literal["auto", "steps", "dreamer-v2", "dreamer-v3", "rlds", "episodes"] = "auto"
+    """What a row holds: a step, an observation as one of these libraries logs it, or a whole episode."""
 
     def __post_init__(self) -> None:
         if self.timezone:

@@ -35,6 +35,8 @@ class Dataset:
     observations: Tree
     actions: Array
     rewards: Array
+    has_rewards: bool = True
+    """False if the log holds no reward. `rewards` are then zeros."""
     action_masks: Array | None = None
     """One row for each observation: which discrete actions were legal."""
     lengths: Array

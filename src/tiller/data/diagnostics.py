@@ -9,6 +9,7 @@ import numpy as np
 from tiller.core.messages import listed
 from tiller.core.specs import Box, Discrete, Spec, spec_leaves
 from tiller.core.trees import Array, lookup
+from tiller.data.columns import NAME_THE_REWARD
 from tiller.data.io.buffers import chunk_slices
 from tiller.data.ranges import element_names, extremes
 
@@ -59,7 +60,9 @@ def diagnose(data: "Dataset") -> Iterator[str]:
             f"These values lie far from all others: {listed(wild, 5)}. If they stand for missing readings, mend or"
             " remove those steps. A single one can spoil the scaling, and with it the policy."
         )
-    if not data.rewards.any():
+    if not data.has_rewards:
+        yield f"There is no reward column, so only cloning (bc) can learn from this log. {NAME_THE_REWARD}"
+    elif not data.rewards.any():
         yield "Every reward is 0, so only cloning (bc) can learn from this log. Check that the reward is the right one."
 
 

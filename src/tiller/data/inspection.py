@@ -22,7 +22,10 @@ _MOST_RANGES = 64
 
 @dataclass(frozen=True, kw_only=True)
 class Inspection:
-    """What a log holds. Returns are undiscounted, and `terminated` and `truncated` count episodes."""
+    """What a log holds. Returns are undiscounted, and `terminated` and `truncated` count episodes.
+
+    The returns are None if the log has no reward.
+    """
 
     episodes: int
     steps: int
@@ -30,9 +33,9 @@ class Inspection:
     truncated: int
     min_length: int
     max_length: int
-    mean_return: float
-    min_return: float
-    max_return: float
+    mean_return: float | None
+    min_return: float | None
+    max_return: float | None
     observation: str
     action: str
     columns: dict[str, tuple[str, ...]]
@@ -60,9 +63,9 @@ def inspect(
         truncated=int((~data.terminated).sum()),
         min_length=int(data.lengths.min()),
         max_length=int(data.lengths.max()),
-        mean_return=float(data.returns.mean()),
-        min_return=float(data.returns.min()),
-        max_return=float(data.returns.max()),
+        mean_return=float(data.returns.mean()) if data.has_rewards else None,
+        min_return=float(data.returns.min()) if data.has_rewards else None,
+        max_return=float(data.returns.max()) if data.has_rewards else None,
         observation=describe_spec(data.specs.observation),
         action=_describe_action(data),
         columns=dict(data.parts),
@@ -97,7 +100,8 @@ def _describe_action(data: Dataset) -> str:
 
 
 def _ranges(data: Dataset) -> Iterator[tuple[str, tuple[float, float]]]:
-    for part, tree in (("observation", data.observations), ("action", data.actions), ("reward", data.rewards)):
+    rewards = [("reward", data.rewards)] if data.has_rewards else []
+    for part, tree in (("observation", data.observations), ("action", data.actions), *rewards):
         for path, leaf in spec_leaves(getattr(data.specs, part)).items():
             if isinstance(leaf, Discrete) and leaf.labels:
                 continue

@@ -40,7 +40,7 @@ def record_specs(data: Dataset) -> dict[str, Any]:
     specs = {"observation": spec_to_json(data.specs.observation), "action": spec_to_json(data.specs.action)}
     if data.specs.declared_action:
         specs["declared_action"] = data.specs.declared_action.to_json()
-    return {"format": FORMAT, **specs, "action_owner": data.action_owner}
+    return {"format": FORMAT, **specs, "action_owner": data.action_owner, "has_rewards": data.has_rewards}
 
 
 def recorded_specs(record: Mapping[str, Any]) -> Specs:

@@ -9,7 +9,7 @@ from tiller.agents import CONFIGS
 from tiller.core import AgentConfig, Box, EncoderFactory, Policy, TillerError, spec_leaves, team_members
 from tiller.core.messages import listed
 from tiller.data import Columns, Dataset
-from tiller.data.columns import flag
+from tiller.data.columns import NAME_THE_REWARD, flag
 from tiller.data.io.load import DataSource, as_dataset
 from tiller.data.plant.agent_view import agent_view
 from tiller.data.spec_matching import conform_to_specs
@@ -72,6 +72,8 @@ def read_logs(
         differing = [flag(name) for name in differing if not name.startswith("_")]
         raise TillerError(f"These runs read their logs differently. Say how to read them now: {listed(differing)}.")
     logs = as_dataset(data, column_options[0] if column_options else columns, task)
+    if not logs.has_rewards:
+        raise TillerError(f"An estimate needs rewards, and {logs.source} has no reward column. {NAME_THE_REWARD}")
     if logs.episodes < _FEWEST_EPISODES:
         option = "the task's `episode`" if logs.task else "--columns.episode-length"
         raise TillerError(

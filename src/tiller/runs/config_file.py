@@ -13,7 +13,8 @@ from tiller.core.atomic import write_atomic
 from tiller.core.distributed.collectives import all_reduce_max, barrier, rank, world_size
 from tiller.data import Columns, Dataset
 from tiller.data.columns import given_options
-from tiller.data.io.load import DataSource, own_task
+from tiller.data.io.load import DataSource, own_task, resolve_source
+from tiller.data.io.sources import paths_of
 from tiller.envs.making import EnvSource
 from tiller.runs.agent_manifest import recorded_task
 from tiller.runs.options import config_toml
@@ -27,10 +28,11 @@ from tiller.tasks.features import require_same_policy
 def describe_sources(source: DataSource | None, data: Dataset | None, env: EnvSource | None) -> dict[str, Any]:
     origin = {} if source is None else _origin(source)
     in_code = {"data": data and not origin, "env": callable(env)}
+    is_scored = data and data.has_rewards and not (data.task and data.task.time)
     return origin | {
         "passed_in_code": [name for name, found in in_code.items() if found],
         "column_order": dict(data.parts) if data else {},
-        "logged_return": float(data.returns.mean()) if data and not (data.task and data.task.time) else None,
+        "logged_return": float(data.returns.mean()) if data and is_scored else None,
     }
 
 
@@ -53,9 +55,10 @@ def inherited_columns(record: Mapping[str, Any], data: DataSource | None, given:
     Another file of the same kind, such as the next month's, is read in that way too, unless anything is given.
     """
     changes = given_options(given or Columns())
-    if record.get("data") and isinstance(data, str | os.PathLike):
-        then, now = Path(record["data"]).resolve(), Path(data).expanduser().resolve()
-        if then == now or (not changes and then.suffix and then.suffix.lower() == now.suffix.lower()):
+    then, now = ({path.resolve() for path in paths_of(each)} for each in (record.get("data"), data))
+    if then and now:
+        old, new = ({path.suffix.lower() for path in paths} for paths in (then, now))
+        if then == now or (not changes and "" not in old and old == new):
             return Columns(**record["columns"] | changes)
     return given or Columns()
 
@@ -78,8 +81,8 @@ def require_same_task(task: Task | None, record: Mapping[str, Any] | None, owner
 
 def _origin(data: DataSource) -> dict[str, Any]:
     """The options that read the same logs again from any directory. There are none for logs made in code."""
-    if isinstance(data, str | os.PathLike):
-        return {"data": str(Path(data).expanduser().absolute())}
+    if paths := [str(resolve_source(path).absolute()) for path in paths_of(data)]:
+        return {"data": paths if len(paths) > 1 else paths[0]}
     if isinstance(data, Dataset) and os.path.exists(data.source):  # noqa: PTH110 (a source need not be a valid path)
         return {"data": str(Path(data.source).absolute()), "columns": dataclasses.asdict(Columns(**data.columns))}
     return {}

@@ -20,8 +20,8 @@ _NONE = "None"  # TOML has no null, so a setting of the agent is cleared as it i
 class TrainOptions:
     """All that a run is told, apart from the agent's settings and from objects made in code."""
 
-    data: str | None = None
-    """The logs: a file, a folder or a pattern."""
+    data: str | tuple[str, ...] | None = None
+    """The logs: a file, a folder or a pattern, or a list of them."""
     task: str | dict[str, Any] | None = None
     """A task file, which says how to read a plant's own export. A run records what the file held."""
     env: str | None = None

@@ -86,7 +86,7 @@ def _require_same_logs(trials: Sequence[Trial], folder: Path) -> None:
     fingerprints: dict[tuple[str, ...], str] = {}
     for trial in (trial for trial in trials if "data" in trial.config):
         data, columns, task = trial.config["data"], trial.config.get("columns", {}), trial.config.get("task")
-        if (key := (data, repr(columns), repr(task))) not in fingerprints:
+        if (key := (repr(data), repr(columns), repr(task))) not in fingerprints:
             fingerprints[key] = load_dataset(data, columns=Columns(**columns), task=task).fingerprint
         if _finished(run := folder / trial.name) and Run(run).config["fingerprint"] != fingerprints[key]:
             raise TillerError(f"The logs in {data} have changed since {run} was trained. Choose another --out.")

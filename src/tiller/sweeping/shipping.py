@@ -16,6 +16,7 @@ from typing import Any
 from tiller.core import NonFiniteError, TillerError
 from tiller.core.atomic import write_atomic
 from tiller.data import Columns, convert
+from tiller.data.io.sources import paths_of
 from tiller.runs import Run, report
 from tiller.runs.options import config_toml
 from tiller.runs.serialization import write_json
@@ -32,9 +33,9 @@ def run_on_ray(trials: Sequence[Trial], plan: Plan, out: Path, address: str) -> 
     with connected(address) as ray:
 
         @functools.cache
-        def logs(data: str, options: str) -> Any:
+        def logs(options: str) -> Any:
             with tempfile.TemporaryDirectory() as scratch:
-                columns, task = json.loads(options)
+                data, columns, task = json.loads(options)
                 convert(data, to=Path(scratch, "logs.tiller"), columns=Columns(**columns), task=task)
                 return ray.put(_zip(Path(scratch, "logs.tiller")))
 
@@ -50,8 +51,8 @@ def run_on_ray(trials: Sequence[Trial], plan: Plan, out: Path, address: str) -> 
 
         def submit(trial: Trial) -> Any:
             config = trial.config
-            options = json.dumps([config.get("columns", {}), config.get("task")])
-            data = config.get("data") and logs(config["data"], options)
+            options = json.dumps([config.get("data"), config.get("columns", {}), config.get("task")])
+            data = config.get("data") and logs(options)
             init = config.get("init") and earlier(config["init"])
             checkpoint = init and Path(config["init"]).relative_to(Run(config["init"]).path)
             device = config.get("device", "cpu")
@@ -93,11 +94,9 @@ def _receive(content: bytes, trial: Trial, out: Path) -> None:
     with tempfile.TemporaryDirectory(prefix=".arriving-", dir=out) as scratch:
         folder = _unzip(content, Path(scratch, trial.name))
         record = Run(folder).config | {"columns": dataclasses.asdict(Columns(**trial.config.get("columns", {})))}
-        record |= {
-            name: str(Path(trial.config[name]).expanduser().absolute())
-            for name in ("data", "init")
-            if name in trial.config
-        }
+        for name in trial.config.keys() & {"data", "init"}:
+            paths = [str(path.absolute()) for path in paths_of(trial.config[name])]
+            record[name] = paths if len(paths) > 1 else paths[0]
         write_json(folder / "config.json", record)
         write_atomic(folder / "config.toml", config_toml(record).encode())
         report(folder)

@@ -2,6 +2,7 @@
 
 from tiller.core import Agent, AgentConfig, TillerError, preserve_rng
 from tiller.core.batch_requests import traits_of
+from tiller.data.columns import NAME_THE_REWARD
 from tiller.envs.making import require_fit
 from tiller.envs.task_adapter import adapted
 from tiller.runs.agent_manifest import agent_name
@@ -24,6 +25,9 @@ def require_trainable(agent: Agent, config: AgentConfig, inputs: Inputs, options
     only_clones = name == "bc" and traits.best_fraction == 1
     if data and data.summary and data.summary.baseline_reward is None and not only_clones:
         raise TillerError(f"{name} needs rewards, and the log has no reward column. Add `reward` to the task.")
+    if data and not data.has_rewards and not only_clones:
+        user = "bc with --agent.best-fraction" if name == "bc" else name
+        raise TillerError(f"{user} needs rewards, and {data.source} has no reward column. {NAME_THE_REWARD}")
     if inputs.task and inputs.env is not None:
         with preserve_rng():
             require_fit(adapted(with_task(agent.policy, inputs.task), inputs.env).specs, inputs.env)

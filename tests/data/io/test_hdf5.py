@@ -37,7 +37,7 @@ def test_d3rlpy_ends_come_from_episode_terminals(write):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"rewards": None}, "lacks 'rewards'"),
+        ({"actions": None}, "lacks 'actions'"),
         ({"rewards": [0, 0, np.nan, 0]}, "log.h5: rewards is nan at row 2"),
         ({"rewards": np.zeros(11)}, "log.h5: rewards has 11 rows, but actions has 4"),
         ({"episode_terminals": [0, 1]}, "episode_terminals has 2 rows"),

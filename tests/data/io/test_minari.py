@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from tiller import TillerError, load_dataset
+from tiller import TillerError, convert, load_dataset
 from tiller.core import Discrete, MultiDiscrete
 
 PICTURE = spaces.Box(0, 255, (32, 32, 3), np.uint8)
@@ -194,3 +194,15 @@ def test_a_download_that_cannot_happen_says_why(write, monkeypatch, tmp_path):
     monkeypatch.setitem(sys.modules, "minari", None)
     with pytest.raises(TillerError, match=r"pip install '\.\[minari\]'"):
         load_dataset("D4RL/door/human-v2")
+
+
+@pytest.mark.parametrize("name", ["plant", "my plant-v0", "a/plant-v0"])
+def test_a_name_that_would_break_minari_s_listing_is_refused_in_its_folder(tmp_path, monkeypatch, name):
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
+    import minari
+
+    log = {"obs": [1.0, 2.0], "action": [0.1, 0.2], "reward": [0, 1]}
+    with pytest.raises(TillerError, match="end the name in a version"):
+        convert(log, to=tmp_path / name, format="minari")
+    convert(log, to=tmp_path / "ours/plant-v0")
+    assert list(minari.list_local_datasets()) == ["ours/plant-v0"]

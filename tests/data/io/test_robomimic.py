@@ -17,3 +17,14 @@ def test_demonstrations_are_episodes_in_numeric_order(tmp_path):
     assert (data.returns.tolist(), data.terminated.tolist()) == ([2, 0], [True, False])
     assert "These are not used: mask, states." in data.warnings
     assert any("set at 1 steps before" in warning for warning in data.warnings)
+
+
+def test_keys_can_be_chosen_and_a_real_robot_has_no_rewards(tmp_path):
+    with h5py.File(tmp_path / "demos.hdf5", "w") as file:
+        for number in range(2):
+            seen = {f"obs/{key}": np.ones((2, 1)) for key in ("arm_pos", "arm_vel", "object")}
+            file.create_group(f"data/demo_{number}").update(seen | {"actions": [[0.1], [0.2]]})
+        file["data/demo_1/obs/late"] = np.ones((2, 1))
+    data = tiller.load_dataset(tmp_path / "demos.hdf5", columns=tiller.Columns(observation=("arm_*",)))
+    assert (list(data.observations), data.has_rewards, data.lengths.tolist()) == (["arm_pos", "arm_vel"], False, [2, 2])
+    assert "These are not used: obs/object, obs/late." in data.warnings

@@ -83,7 +83,7 @@ def test_a_file_as_people_save_it_reads_like_the_clean_one(read, form):
         (CLEAN.replace(",2,1", ",2,2"), "'terminated' holds '2' in data row 2"),
         ("Title\n\n" + CLEAN.replace(",2,1", ""), "data row 2 has 3 cells, but the header has 5"),
         (CLEAN.replace("terminated", "Reward"), "two columns named 'reward'"),
-        (CLEAN.replace("reward", "profit"), "no reward column.*--columns.reward.*profit"),
+        (CLEAN.replace("action", "valve"), "no action column.*--columns.action.*valve"),
         ("obs,action,action_cost,reward,done\n1,1,1,1,1\n", "'action_cost'.*--columns.action"),
         ("obs_0,obs_1,next_obs_0,action,reward,done\n1,1,1,1,1,1\n", "only some of the observations"),
         ("episode,time,obs,action,reward\n1,31/01/24,0,0,0\n1,01/02/24,0,0,0\n", "'31/01/24'.*--columns.dates"),

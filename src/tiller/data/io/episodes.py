@@ -1,6 +1,6 @@
 """From one row per step to checked episodes. Every reader ends here."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,16 +9,18 @@ import numpy.typing as npt
 import optree
 
 from tiller.core.errors import TillerError
+from tiller.core.messages import listed
 from tiller.core.specs import Box, Discrete, Spec, Specs, observed_mask
 from tiller.core.trees import Array, Tree, flatten_dotted, unflatten_dotted
 from tiller.data.action_spaces import fit_actions, guess_actions
-from tiller.data.columns import Columns
+from tiller.data.columns import Columns, flag, given_options
 from tiller.data.dataset import Dataset, plain_row
 from tiller.data.io.buffers import Allocator, GrowableArray, Rows, chunk_slices, native
 from tiller.data.time_limits import without_time_limits
 from tiller.data.validation import as_flags, per_step, require_columns, require_finite
 
 _LARGEST_CODE = 31
+_NOT_USED = "These are not used:"
 
 
 @dataclass
@@ -32,6 +34,21 @@ class ReadContext:
     """For a plant's log, which has no usual names, the columns wanted. With none listed, all are."""
     notes: list[str] = field(default_factory=list)
     ragged_rows: int = 0
+    left_out: dict[str, None] = field(default_factory=dict)
+
+    def require_only(self, options: Sequence[str]) -> None:
+        """Refuse any other option, for a log that is no table."""
+        if others := [name for name in given_options(self.columns) if name not in options]:
+            raise TillerError(
+                f"{flag(others[0])} is for a table only, and {self.source} is already split into its parts."
+            )
+
+    def leave_out(self, names: Iterable[str]) -> None:
+        """Add to the one note that lists what the log holds and the dataset will not."""
+        if new := dict.fromkeys(name for name in names if name not in self.left_out):
+            self.left_out |= new
+            self.notes[:] = [note for note in self.notes if not note.startswith(_NOT_USED)]
+            self.notes.append(f"{_NOT_USED} {listed(self.left_out, 30)}.")
 
 
 @dataclass(kw_only=True)
@@ -40,7 +57,7 @@ class StepArrays:
 
     observations: Tree
     actions: Array
-    rewards: Array
+    rewards: Array | None = None
     terminated: Array
     truncated: Array
     next_observations: Tree = None
@@ -57,7 +74,7 @@ class StepArrays:
 def from_steps(
     observations: Tree,
     actions: npt.ArrayLike,
-    rewards: npt.ArrayLike,
+    rewards: npt.ArrayLike | None = None,
     terminated: npt.ArrayLike | None = None,
     truncated: npt.ArrayLike | None = None,
     *,
@@ -70,7 +87,7 @@ def from_steps(
 
     Row i holds the observation before action i, then the reward and the flags that the action led to. Either flag ends
     an episode, and `terminated` wins where both are set. Without `action_spec` the kind of action is guessed from the
-    values. `source` names the data in messages.
+    values. Without `rewards`, only cloning can learn from it. `source` names the data in messages.
     """
     given = {"observations": observations, "actions": actions, "rewards": rewards, "terminated": terminated}
     given |= {"truncated": truncated, "next_observations": next_observations, "action_masks": action_masks}
@@ -93,7 +110,8 @@ def from_steps(
 def split_into_episodes(steps: StepArrays, context: ReadContext) -> Dataset:
     """Split `steps` into episodes. The actions are yet to be checked against their spec, with `fit_actions`."""
     source, observations, masks = context.source, steps.observations, steps.action_masks
-    rewards = per_step(steps.rewards, "rewards", source)
+    rewards = np.zeros(len(steps.actions), np.float32) if steps.rewards is None else steps.rewards
+    rewards = per_step(rewards, "rewards", source)
     require_finite(rewards, "rewards", source, steps.locate)
     require_finite(steps.actions, "actions", source, steps.locate)
     last = steps.terminated | steps.truncated
@@ -126,6 +144,7 @@ def split_into_episodes(steps: StepArrays, context: ReadContext) -> Dataset:
         observations=observations,
         actions=actions,
         rewards=rewards,
+        has_rewards=steps.rewards is not None,
         action_masks=None if masks is None else np.ascontiguousarray(masks, bool),
         lengths=np.diff(ends, prepend=-1),
         terminated=terminated[ends],

@@ -26,6 +26,7 @@ _KINDS = {
         "CSV": ".csv .tsv .txt .dat",
         "workbook": ".xlsx .xlsm .xls .ods",
         "Parquet": ".parquet .pq",
+        "Arrow": ".arrow .feather",
         "JSON lines": ".jsonl .ndjson .json",
         "NPZ": ".npz",
         "pickle": ".pkl .pickle",
@@ -66,15 +67,15 @@ def find_files(path: Path, notes: list[str]) -> list[Path]:
             raise TillerError(f"{path} is not a kind of log that Tiller reads. Those end in {', '.join(_KINDS)}.")
         return [path]
     if path.is_dir():
-        found = [each for each in path.rglob("*") if not _is_hidden(each.relative_to(path))]
+        found = [each for each in path.rglob("*") if not is_hidden(each.relative_to(path))]
     elif is_pattern(path):
         found = list(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207 (the pattern may be absolute)
     else:
         raise TillerError(f"There is no file at {path}.")
-    found = sorted(filter(Path.is_file, found), key=_natural)
+    found = sorted(filter(Path.is_file, found), key=natural_order)
     if not (logs := _likeliest(list(filter(_is_log, found)))):
         raise TillerError(f"There is no file at {path} that ends in one of {', '.join(_KINDS)}.")
-    if others := [each.name for each in sorted(set(found) - set(logs), key=_natural)]:
+    if others := [each.name for each in sorted(set(found) - set(logs), key=natural_order)]:
         notes.append(
             f"These files are not read: {listed(others)}. If they are logs, give them their format's suffix, or choose"
             ' them with a pattern, as in "*.txt".'
@@ -82,14 +83,18 @@ def find_files(path: Path, notes: list[str]) -> list[Path]:
     return logs
 
 
-def plain_files(paths: Iterable[Path], scratch: Path | None) -> Generator[File, None, None]:
+def plain_files(paths: Iterable[Path], scratch: Path | None, notes: list[str]) -> Generator[File, None, None]:
     """Each log in `paths`. A compressed one is unpacked into `scratch`, and lasts until the next is asked for."""
     for path in paths:
         if (suffix := path.suffix.lower()) == ".zip":
             with refusing_damage(str(path)), zipfile.ZipFile(path) as archive:
-                members = [each for each in map(PurePath, archive.namelist()) if _kind(each) and not _is_hidden(each)]
+                members = (PurePath(each.filename) for each in archive.infolist() if not each.is_dir())
+                shown = sorted((each for each in members if not is_hidden(each)), key=natural_order)
                 require_modest_archive(archive, path, str(path))
-                for member in sorted(_likeliest(members), key=_natural):
+                logs = _likeliest(list(filter(_kind, shown)))
+                if others := sorted(set(shown) - set(logs), key=natural_order):
+                    notes.append(f"These files in {path} are not read: {listed(others)}. If they are logs, unpack it.")
+                for member in logs:
                     with unpacked(archive, member.as_posix(), scratch) as plain:
                         yield File(f"{path}/{member}", plain, _kind(member))
         elif suffix in _UNPACKERS:
@@ -131,6 +136,11 @@ def scratch_file(scratch: Path | None) -> Iterator[Path]:
         yield Path(folder, "unpacked")
 
 
+def kind_of(path: PurePath) -> str:
+    """The kind of log that a name ends in, under any suffix for compression."""
+    return _KINDS.get(_content_suffix(path), "")
+
+
 def _kind(path: PurePath) -> str:
     return _KINDS.get(path.suffix.lower(), "")
 
@@ -152,10 +162,10 @@ def _likeliest(logs: list[_AnyPath]) -> list[_AnyPath]:
     return [path for path in logs if rank(path) == best]
 
 
-def _is_hidden(path: PurePath) -> bool:
+def is_hidden(path: PurePath) -> bool:
     """Spark, macOS and spreadsheets leave such files beside a log."""
     return any(part.startswith((".", "_", "~$")) for part in path.parts)
 
 
-def _natural(path: PurePath) -> list[Any]:
+def natural_order(path: PurePath) -> list[Any]:
     return [int(piece) if at % 2 else piece for at, piece in enumerate(re.split(r"(\d+)", str(path)))]

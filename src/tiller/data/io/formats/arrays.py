@@ -1,8 +1,9 @@
 """Logs held as named arrays: NPZ files, pickles, and arrays or data frames from Python."""
 
 import contextlib
+import fnmatch
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +25,9 @@ def read_npz(file: File, context: ReadContext) -> Iterator[Chunk]:
         require_modest_archive(archive, file.path, file.name)
         arrays = {}
         for member in archive.namelist():
-            if (name := member.removesuffix(".npy")) != "infos":  # It is pickled, and never needed.
+            if (name := member.removesuffix(".npy")) == "infos":  # It is pickled, and never needed.
+                context.leave_out([name])
+            else:
                 plain = scratch.enter_context(unpacked(archive, member, context.allocator.folder))
                 arrays[name] = _load_npy(plain, f"{file.name}: {name}")
         split = "indices" in arrays and "acts" in arrays
@@ -44,32 +47,67 @@ def read_object(log: Any, source: str, context: ReadContext) -> Iterator[Chunk]:
     if isinstance(log, np.ndarray) and log.dtype.names:
         log = {name: log[name] for name in log.dtype.names}
     if isinstance(log, Mapping):
-        yield from _chunks(make_columns(log, source), source, context)
+        yield from table_chunks(_columns(log, source, context), source, context)
     elif (hasattr(log, "__arrow_c_stream__") or hasattr(log, "reset_index")) and not hasattr(log, "dtype"):
-        yield from _chunks(_frame_columns(log, source), source, context)
+        yield from table_chunks(_frame_columns(log, source), source, context)
     elif not isinstance(log, list | tuple) or not all(isinstance(each, Mapping) for each in log):
         raise TillerError(
             f"{source} is of type {type(log).__name__}, but a log is a path, a data frame, a dict of arrays, or a list"
             " of dicts."
         )
-    elif log and _is_one_step(log[0], context):
-        yield from _chunks(from_records(log, source), source, context)
+    elif log and _are_steps(log, context):
+        yield from table_chunks(from_records(log, source), source, context)
     else:
         for number, episode in enumerate(log):
             name = f"{source}, episode {number}"
-            yield from _chunks(make_columns(_flags_by_step(episode, context), name), name, context, is_episode=True)
+            columns = _columns(_flags_by_step(episode, context), name, context)
+            yield from table_chunks(columns, name, context, is_episode=True)
 
 
-def _is_one_step(record: Mapping[Any, Any], context: ReadContext) -> bool:
-    rewards = [value for key, value in record.items() if names_reward(str(key), context.columns)]
-    if rewards or context.tags is None:
+def _columns(arrays: Mapping[Any, Any], source: str, context: ReadContext) -> list[Column]:
+    """A single value, such as the log's name, makes no column."""
+    columns = make_columns(arrays, source)
+    held = {path[:depth] for path, _ in columns for depth in range(1, len(path) + 1)}
+    context.leave_out(".".join(path) for path in _paths(arrays) if path not in held)
+    return columns
+
+
+def _paths(arrays: Mapping[Any, Any], root: tuple[str, ...] = ()) -> Iterator[tuple[str, ...]]:
+    for key, value in arrays.items():
+        path = (*root, str(key).strip())
+        yield from _paths(value, path) if isinstance(value, Mapping) else [path]
+
+
+def _are_steps(records: Sequence[Mapping[Any, Any]], context: ReadContext) -> bool:
+    """Whether each record is a step, and not an episode."""
+    if context.columns.layout == "episodes":
+        return False
+    if rewards := [value for key, value in records[0].items() if names_reward(str(key), context.columns)]:
         return not all(map(np.ndim, rewards))
-    return not any(map(np.ndim, record.values()))
+    if context.tags is not None:
+        return not any(map(np.ndim, records[0].values()))
+    # With no reward to go by, an episode shows in the lengths of its actions.
+    shapes = {np.shape(_action(record, context)) for record in records}
+    if len(shape := max(shapes)) != 1 or len(shapes) > 1:
+        return not shape
+    seen = [value for key, value in records[0].items() if is_usual("observation", str(key))]
+    return not any(np.ndim(each) > 1 and len(each) - shape[0] in (0, 1) for each in seen)
+
+
+def _action(record: Mapping[Any, Any], context: ReadContext) -> Any:
+    given = [pattern.lower() for pattern in context.columns.action]
+    for key, value in record.items():
+        name = str(key).lower()
+        if any(fnmatch.fnmatchcase(name, each) for each in given) if given else is_usual("action", name):
+            return value
+    return None
 
 
 def _flags_by_step(episode: Mapping[Any, Any], context: ReadContext) -> Mapping[Any, Any]:
     """A single true or false for a whole episode, such as `terminated`, is a flag on its last step."""
-    steps = next((np.size(episode[key]) for key in episode if names_reward(str(key), context.columns)), 0)
+    rewards = (np.size(episode[key]) for key in episode if names_reward(str(key), context.columns))
+    if (steps := next(rewards, None)) is None:
+        steps = next(iter(np.shape(_action(episode, context))), 0)
     last = np.arange(steps) == steps - 1
     return {key: last & each if isinstance(each, bool | np.bool_) else each for key, each in episode.items()}
 
@@ -95,13 +133,16 @@ def _imitation_episodes(arrays: Mapping[str, Any], source: str, context: ReadCon
     starts, steps = [0, *arrays["indices"].tolist()], len(arrays["acts"])
     flag = "terminated" if "terminated" in (context.columns.terminated, context.columns.truncated) else "terminal"
     wanted = {"obs": steps + len(starts), "rews": steps, "terminal": len(starts)}
+    context.leave_out(name for name in arrays if name not in (*wanted, "acts", "indices"))
+    if "rews" not in arrays:
+        del wanted["rews"]
     for name, rows in wanted.items():
         if (held := len(arrays.get(name, ()))) != rows:
             raise TillerError(f"{source}: {name} has {held:,} rows, but acts and indices call for {rows:,}.")
     for number, (start, end) in enumerate(zip(starts, [*starts[1:], steps], strict=True)):
         if not 0 <= start < end <= steps:
             raise TillerError(f"{source}: indices must rise, and stay within the {steps:,} rows of acts.")
-        episode = {name: arrays[name][start:end] for name in ("acts", "rews")}
+        episode = {name: arrays[name][start:end] for name in ("acts", "rews") if name in arrays}
         episode["obs"] = arrays["obs"][start + number : end + number + 1]
         yield episode | {flag: bool(arrays["terminal"][number])}
 
@@ -124,7 +165,7 @@ def _from_pandas(series: Any) -> Any:
         return series.tolist()
 
 
-def _chunks(columns: list[Column], source: str, context: ReadContext, is_episode: bool = False) -> Iterator[Chunk]:
+def table_chunks(columns: list[Column], source: str, context: ReadContext, is_episode: bool = False) -> Iterator[Chunk]:
     if is_episode:
         columns = _with_closing_row(columns, source, context)
     columns = require_equal_lengths(columns, context, source)
@@ -143,7 +184,7 @@ def _with_closing_row(columns: list[Column], source: str, context: ReadContext) 
         steps, ids = lengths[parts["action"][0]], parts.get("episode", [])
         if any(lengths[name] != steps + 1 for name in parts["observation"]):
             return columns
-        for name in (parts["reward"][0], *parts["action"]):
+        for name in (*parts.get("reward", ()), *parts["action"]):
             if lengths[name] != steps:
                 action = parts["action"][0]
                 raise TillerError(f"{source}: {name} has {lengths[name]:,} rows, but {action} has {steps:,}.")

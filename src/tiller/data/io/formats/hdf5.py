@@ -15,6 +15,7 @@ from tiller.core.messages import listed
 from tiller.core.specs import Discrete
 from tiller.core.trees import Tree, flatten_dotted
 from tiller.data.action_spaces import ids_as_integers, logged_range
+from tiller.data.columns import IN_ANY_FORMAT
 from tiller.data.dataset import Dataset
 from tiller.data.io import limits
 from tiller.data.io.buffers import GrowableArray, Rows, chunk_slices, row_bytes
@@ -23,8 +24,10 @@ from tiller.data.io.files import File
 from tiller.data.io.formats.robomimic import demo_names, read_demos
 from tiller.data.validation import as_flags, require_columns, require_finite
 
-_REQUIRED = ("observations", "actions", "rewards", "terminals")
+_REQUIRED = ("observations", "actions", "terminals")
 _FLAGS = ("terminals", "timeouts", "episode_terminals")
+_OF_D3RLPY = ("discrete_action", "version", "num_episodes", "columns")
+"""These describe the file, and hold no steps."""
 _SMALL_VALUES = 2**20
 
 
@@ -32,7 +35,9 @@ def read_hdf5(file: File, context: ReadContext) -> Dataset:
     try:
         with h5py.File(file.path, "r") as root:
             if demo_names(root):
+                context.require_only((*IN_ANY_FORMAT, "episode_length", "observation"))
                 return split_into_episodes(read_demos(root, context), context)
+            context.require_only((*IN_ANY_FORMAT, "episode_length"))
             return (_read_episodes if "num_episodes" in root else _read_flat)(root, context)
     except TillerError:
         raise
@@ -54,7 +59,8 @@ def _read_flat(root: h5py.File, context: ReadContext) -> Dataset:
         raise TillerError(
             f"{source} lacks '{missing[0]}', so it is not a D4RL, d3rlpy or robomimic log. It holds: {listed(root)}."
         )
-    arrays = {name: root[name] for name in (*_REQUIRED, *_FLAGS, "next_observations") if name in root}
+    arrays = {name: root[name] for name in (*_REQUIRED, "rewards", *_FLAGS, "next_observations") if name in root}
+    context.leave_out(name for name in root if name not in (*arrays, *_OF_D3RLPY))
     arrays |= {name: _tree(arrays[name], source) for name in ("observations", "next_observations") if name in arrays}
     if groups := [name for name, node in arrays.items() if isinstance(node, h5py.Group)]:
         raise TillerError(f"{source}: {groups[0]} is a group, but must be one array.")
@@ -77,7 +83,7 @@ def _read_flat(root: h5py.File, context: ReadContext) -> Dataset:
     steps = StepArrays(
         observations=arrays["observations"],
         actions=context.allocator.hold(arrays["actions"]),
-        rewards=context.allocator.hold(arrays["rewards"]),
+        rewards=context.allocator.hold(arrays["rewards"]) if "rewards" in arrays else None,
         terminated=terminated,
         truncated=flags.get("episode_terminals", flags.get("timeouts", np.zeros_like(terminated))),
         next_observations=arrays.get("next_observations"),
@@ -128,6 +134,11 @@ def _read_episodes(root: h5py.File, context: ReadContext) -> Dataset:
         terminated.append(bool(np.any(_fetch(root, f"terminated_{number}"))))
     if not lengths:
         raise TillerError(f"{context.source} holds no episodes.")
+    patterns = [f"observations_{{}}{suffix}" for suffix in suffixes.values()]
+    patterns += ["actions_{}", "rewards_{}", "terminated_{}"]
+    used = {pattern.format(number) for pattern in patterns for number in range(len(lengths))} | set(_OF_D3RLPY)
+    if len(root) > len(used) - sum(name not in root for name in _OF_D3RLPY):  # Listing the names takes longer.
+        context.leave_out(name for name in root if name not in used)
     held = {name: array.finish() for name, array in grown.items()}
     require_finite(held["actions"], "actions", context.source, locate := EpisodeRows(np.cumsum(lengths)))
     ended, last = locate.flags(terminated)

@@ -24,7 +24,7 @@ def read_json_lines(file: File, context: ReadContext) -> Iterator[Chunk]:
             yield Chunk(file=file.name, columns=from_records(steps, file.name))
             steps, size = [], 0
         if batch:
-            columns = make_columns(batch_columns(record, place), place)
+            columns = make_columns(batch_columns(record, place, context), place)
             yield Chunk(file=file.name, columns=require_equal_lengths(columns, context, place))
     if steps:
         yield Chunk(file=file.name, columns=from_records(steps, file.name))

@@ -54,6 +54,7 @@ def read_store(path: Path) -> Dataset:
             specs=specs,
             source=str(path),
             action_owner=manifest["action_owner"],
+            has_rewards=manifest.get("has_rewards", True),
             parts={part: tuple(columns) for part, columns in manifest["parts"].items()},
             notes=tuple(manifest["notes"]),
             task=as_task(manifest.get("task") and dict(manifest["task"])),

@@ -66,6 +66,7 @@ def require_equal_lengths(columns: list[Column], context: ReadContext, file: str
     for name in needed:
         if lengths[name] != (rows := lengths[needed[0]]):
             raise TillerError(f"{file}: {name} has {lengths[name]:,} rows, but {needed[0]} has {rows:,}.")
+    context.leave_out(name for name in lengths if lengths[name] != rows)
     return [(path, cells) for path, cells in columns if len(cells) == rows]
 
 

@@ -54,7 +54,7 @@ def infer_roles(header: Header, columns: Columns, source: str) -> dict[str, list
         if getattr(columns, part) in (None, ()):
             parts[part] = _usual(part, free)
     if len(parts["time"]) > 1 and not columns.time:  # A counter has no ties, and a clock may.
-        parts["time"] = [name for name in parts["time"] if re.fullmatch(_COUNTER, name.lower())][:1] or parts["time"]
+        parts["time"] = [name for name in parts["time"] if is_counter(name)][:1] or parts["time"]
     # Beside a flag for termination, "done" adds only the episodes that were cut short.
     ending = "truncated" if parts["terminated"] else "terminated"
     if getattr(columns, ending) is None:
@@ -70,6 +70,11 @@ def infer_roles(header: Header, columns: Columns, source: str) -> dict[str, list
 def is_done(name: str) -> bool:
     """Whether a flag has the name that, by convention, marks every end of an episode, time limits included."""
     return name.lower() in ("done", "dones")
+
+
+def is_counter(name: str) -> bool:
+    """Whether a time column counts steps."""
+    return bool(re.fullmatch(_COUNTER, name.lower()))
 
 
 def is_usual(part: str, name: str) -> bool:
@@ -89,7 +94,7 @@ def names_reward(cell: str, columns: Columns) -> bool:
 
 def _require_valid_roles(parts: Mapping[str, list[str]], header: Header, source: str) -> None:
     for part, names in parts.items():
-        if not names and part in ("observation", "action", "reward"):
+        if not names and part in ("observation", "action"):
             raise TillerError(
                 f"{source} has no {part} column. Name it with {flag(part)}; the columns are: {listed(header, 40)}."
             )

@@ -128,7 +128,7 @@ def _steps(scan: Scan, context: ReadContext, guess_ids: bool) -> StepArrays:
         next_observations=_tree(scan, "next_observation", lambda key: take(key, order)),
         action_masks=take(("action_mask",), order) if "action_mask" in scan.parts else None,
         actions=actions,
-        rewards=take(("reward",), reward_rows),
+        rewards=take(("reward",), reward_rows) if "reward" in scan.parts else None,
         terminated=terminated,
         truncated=truncated,
         closed=closed,
@@ -169,8 +169,10 @@ def _require_closing_rows_last(
 ) -> None:
     follows_step = ~np.roll(last | closing, 1)
     if (wrong := closing & ~(follows_step & (last | flagged | np.roll(flagged, 1)))).any():
+        action, reward = scan.parts["action"][0], scan.parts.get("reward")
+        empty = f"columns '{action}' and '{reward[0]}' are" if reward else f"column '{action}' is"
         raise TillerError(
-            f"{source}: columns '{scan.parts['action'][0]}' and '{scan.parts['reward'][0]}' are empty in"
+            f"{source}: {empty} empty in"
             f" {scan.places(rows[wrong.argmax()])}. Only a row that holds an episode's final observation may lack them."
             " If a row holds the action that led to its observation, use --columns.layout dreamer-v2."
         )
@@ -208,6 +210,10 @@ def _endings(
 
     name = parts.get("terminated", [""])[0]
     if not name and "truncated" not in parts:
+        is_one_step = len(ends) > 1 and (ends.all() or context.columns.episode_length == 1)
+        if is_one_step and closed is None and "next_observation" not in parts and context.tags is None:
+            notes.append("Every episode is one step with no next observation, so each counts as terminated.")
+            return np.ones_like(ends), np.zeros_like(ends)
         notes.append(
             "No flag shows that a task ended, so every episode counts as truncated. If there is one, name it with"
             " --columns.terminated."

@@ -94,10 +94,13 @@ class Scan:
         if not count:
             return
         parts = {part: [cells[name] for name in names] for part, names in self.parts.items()}
-        rewards, no_reward = parts["reward"][0].scalars(np.ones(count, bool))
+        rewards, no_reward = np.zeros(count, np.float32), np.ones(count, bool)
+        for each in parts.get("reward", ()):
+            rewards, no_reward = each.scalars(no_reward)
         actions = [self._action(each, len(parts["action"]) == 1) for each in parts["action"]]
         closing = no_reward & np.all([absent for _, absent in actions], 0) & ("next_observation" not in parts)
-        parts["reward"][0].require(~no_reward | closing)
+        for each in parts.get("reward", ()):
+            each.require(~no_reward | closing)
         for each, (_, absent) in zip(parts["action"], actions, strict=True):
             each.require(~absent | closing, "an action")
 

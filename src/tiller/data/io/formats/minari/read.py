@@ -3,11 +3,12 @@
 import contextlib
 import dataclasses
 import functools
+import itertools
 import json
 import re
 import sys
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -23,12 +24,12 @@ from tiller.data.io.buffers import GrowableArray
 from tiller.data.io.episodes import EpisodeRows, ReadContext, StepArrays, split_into_episodes
 from tiller.data.io.formats.hdf5 import require_declared_size
 from tiller.data.io.formats.minari.spaces import blocks, declared_action, spec_from_space, stored_actions, stored_leaves
-from tiller.data.io.formats.minari.write import EPISODES, METADATA, REPEATED, datasets_root
+from tiller.data.io.formats.minari.write import DATASET_ID, EPISODES, METADATA, REPEATED, datasets_root
 from tiller.data.io.formats.parquet.read import open_parquet
 from tiller.data.spec_matching import conform_to_specs, recorded_specs
 from tiller.data.validation import as_flags, conform, require_finite
 
-_ID = re.compile(r"([-\w]+/)*[-\w]+-v\d+")
+_EPISODE = re.compile(r"episode_\d+")
 _PER_STEP = ("actions", "rewards", "terminations", "truncations")
 
 
@@ -51,7 +52,7 @@ def minari_folder(path: Path) -> Path | None:
 
 def is_minari_id(path: Path) -> bool:
     """A name below a folder that exists is a mistyped path, and is not looked for anywhere else."""
-    return bool(_ID.fullmatch(path.as_posix())) and not Path(path.parts[0]).exists()
+    return bool(DATASET_ID.fullmatch(path.as_posix())) and not Path(path.parts[0]).exists()
 
 
 def fetch_minari(name: str) -> Path:
@@ -84,12 +85,16 @@ def read_minari(folder: Path, context: ReadContext) -> Dataset:
             metadata = json.loads((folder / METADATA).read_bytes()) if described else dict(root.attrs)
             record = metadata.get("tiller")
             specs = recorded_specs(record) if record else _declared_specs(metadata, context)
-            episodes = _arrow_episodes(folder, source) if root is None else _hdf5_episodes(root, specs, context)
+            episodes = _arrow_episodes(folder, context) if root is None else _hdf5_episodes(root, specs, context)
             data = _read_episodes(episodes, specs, context)
             if data.episodes != (declared := metadata.get("total_episodes", data.episodes)):
                 raise TillerError(f"{source} holds {data.episodes:,} episodes, but its metadata says {declared:,}.")
             data = conform_to_specs(data, specs, "its declared spaces")
-            return dataclasses.replace(data, action_owner=record["action_owner"]) if record else data
+            if not record:
+                return data
+            return dataclasses.replace(
+                data, action_owner=record["action_owner"], has_rewards=record.get("has_rewards", True)
+            )
     except TillerError:
         raise
     except (OSError, KeyError, TypeError, ValueError, AttributeError, RecursionError, pa.ArrowException) as error:
@@ -110,8 +115,10 @@ def _stored_actions(specs: Specs) -> Spec:
 
 def _hdf5_episodes(root: h5py.File, specs: Specs, context: ReadContext) -> Iterator[_Episode]:
     declared = 0
-    for name in sorted(filter(re.compile(r"episode_\d+").fullmatch, root), key=lambda name: int(name[8:])):
+    context.leave_out(itertools.filterfalse(_EPISODE.fullmatch, root))
+    for name in sorted(filter(_EPISODE.fullmatch, root), key=lambda name: int(name[8:])):
         group = root[name]
+        _leave_out_extras(group, infos if isinstance(infos := group.get("infos"), h5py.Group) else (), context)
         columns = {name: group[name] for name in ("observations", *_PER_STEP)}
         leaves = [leaf for _, leaf, _ in stored_leaves(columns["observations"], specs.observation, "")]
         leaves += [leaf for _, leaf, _ in stored_leaves(columns["actions"], _stored_actions(specs), "")]
@@ -121,16 +128,22 @@ def _hdf5_episodes(root: h5py.File, specs: Specs, context: ReadContext) -> Itera
         )
 
 
-def _arrow_episodes(folder: Path, source: str) -> Iterator[_Episode]:
+def _arrow_episodes(folder: Path, context: ReadContext) -> Iterator[_Episode]:
     """Every column has a row for each observation, so the last row of the others is padding."""
     for number in sorted(int(each.name) for each in folder.iterdir() if each.name.isdecimal()):
         parts = sorted((folder / str(number)).glob("part-*"), key=lambda path: (len(path.name), path.name))
-        table = pa.concat_tables(_read_part(path, source) for path in parts)
+        table = pa.concat_tables(_read_part(path, context.source) for path in parts)
         columns = {name: table[name].combine_chunks() for name in ("observations", *_PER_STEP)}
         columns |= {name: columns[name][: len(table) - 1] for name in _PER_STEP}
         infos = table["infos"].combine_chunks() if "infos" in table.column_names else None
+        _leave_out_extras(table.column_names, () if infos is None else infos.type.names, context)
         masks = infos.field("action_mask") if infos is not None and "action_mask" in infos.type.names else None
         yield _Episode(f"episode_{number}", columns, masks, len(table) - 1)
+
+
+def _leave_out_extras(columns: Iterable[str], infos: Iterable[str], context: ReadContext) -> None:
+    context.leave_out(name for name in columns if name not in ("observations", "infos", *_PER_STEP))
+    context.leave_out(f"infos/{name}" for name in infos if name != "action_mask")
 
 
 def _read_part(path: Path, source: str) -> Any:
@@ -160,6 +173,8 @@ def _read_episodes(episodes: Iterator[_Episode], specs: Specs, context: ReadCont
         if episode.masks is not None and isinstance(specs.action, Discrete):
             seen.append(("action_mask", episode.masks, Box((specs.action.n,))))
             masked += 1
+        elif episode.masks is not None:
+            context.leave_out(["infos/action_mask"])
         if not steps:
             raise TillerError(f"{source} has no steps.")
         taken = list(stored_leaves(episode.columns["actions"], _stored_actions(specs), "actions"))

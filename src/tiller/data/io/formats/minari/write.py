@@ -3,6 +3,7 @@
 import json
 import operator
 import os
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,6 +21,7 @@ from tiller.data.dataset import Dataset
 from tiller.data.io.buffers import chunk_slices
 
 METADATA, EPISODES = "metadata.json", "main_data.hdf5"
+DATASET_ID = re.compile(r"([-\w]+/)*[-\w]+-v\d+")
 REPEATED = "final_observation_repeated"
 """An episode's attribute: the log had no final observation, and the one before stands in for it."""
 _VERSION = "0.5.4"  # It honours "jpeg_encoding", so images can be stored without loss.
@@ -40,6 +42,7 @@ class Episode:
 def write_minari(path: Path, specs: Specs, episodes: Iterable[Episode], metadata: Mapping[str, Any]) -> None:
     """Write `episodes`, as they come, to a new or empty folder. It appears whole or not at all."""
     declared = specs.declared_action
+    name = _dataset_id(path)
     with atomic_output(path) as partial:
         folder, steps = partial / "data", 0
         folder.mkdir(parents=True)
@@ -49,7 +52,7 @@ def write_minari(path: Path, specs: Specs, episodes: Iterable[Episode], metadata
                 steps += len(episode.rewards)
             count = len(file)
         described = {
-            "dataset_id": _dataset_id(path),
+            "dataset_id": name,
             "data_format": "hdf5",
             "minari_version": _VERSION,
             "jpeg_encoding": False,
@@ -84,7 +87,15 @@ def datasets_root() -> Path:
 def _dataset_id(path: Path) -> str:
     """Minari expects a dataset's id to be its path under the datasets' root."""
     path, root = path.resolve(), datasets_root()
-    return path.relative_to(root).as_posix() if root in path.parents else path.name
+    if root not in path.parents:
+        return path.name
+    name = path.relative_to(root).as_posix()
+    if not DATASET_ID.fullmatch(name) or name.rfind("/") == 1:  # A namespace has two characters or more.
+        raise TillerError(
+            f"Minari would fail to list any dataset in {root} beside one named '{name}'. Use letters, digits, - and _,"
+            " and end the name in a version, as in my-task/expert-v0."
+        )
+    return name
 
 
 def _write_episode(group: h5py.Group, number: int, episode: Episode, specs: Specs) -> None:

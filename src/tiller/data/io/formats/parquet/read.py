@@ -36,6 +36,13 @@ def read_parquet(file: File, context: ReadContext) -> Iterator[Chunk]:
         raise TillerError(f"{file.name} cannot be read as Parquet: {error}") from None
 
 
+def is_converted(file: File) -> bool:
+    """Whether `convert` wrote it. Damage is left for `read_parquet` to report."""
+    with contextlib.suppress(OSError, pa.ArrowException):
+        return b"tiller" in (pq.read_schema(file.path).metadata or {})
+    return False
+
+
 @contextlib.contextmanager
 def open_parquet(path: Path, name: str) -> Iterator[tuple[Any, int]]:
     """The file, once its declared size has been checked, and how many values it holds."""

@@ -51,6 +51,8 @@ def _rows(data: Dataset, span: slice) -> Any:
         "terminated": last & data.terminated[episode],
         "truncated": last & ~data.terminated[episode],
     }
+    if not data.has_rewards:
+        del columns["reward"]
     if data.action_masks is not None:
         columns["action_mask"] = _lists(data.action_masks[span])
     return pa.record_batch(columns)
