@@ -67,10 +67,14 @@ def test_a_store_cannot_give_back_terminations_that_it_never_held(tmp_path):
 
 @pytest.mark.parametrize(
     ("lengths", "cut"),
-    [([10] * 50 + [200] * 3, 3), ([18, 19, 19, 20, 20, 20], 0), ([5, 9, 20, 20], 0), ([1] * 9, 0), ([20], 0)],
+    [([10] * 50 + [200] * 3, 3), ([18, 19, 19, 20, 20, 20], 0), ([5, 9, 20, 20], 0), ([20], 0)],
 )
 def test_only_a_pile_at_the_longest_length_counts(lengths, cut):
     assert at_fixed_length(np.array(lengths), np.ones(len(lengths), bool)).sum() == cut
+
+
+def test_one_step_is_no_time_limit():
+    assert load_dataset(STEPS | {"terminals": np.ones(240)}).terminated.all()
 
 
 def test_the_estimators_go_by_the_endings_that_training_sees():

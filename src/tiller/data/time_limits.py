@@ -18,7 +18,7 @@ def at_fixed_length(lengths: Array, terminated: Array) -> Array:
     # Where lengths thin out by themselves, those just short of the longest are about as common.
     nearby = max(np.count_nonzero(shorter == limit - gap) for gap in (1, 2, 3))
     piled = longest.sum() > max(2 * nearby, 2 if len(shorter) else 1)
-    return longest & bool(limit > 1 and piled and terminated[longest].all())
+    return longest & bool(piled and terminated[longest].all())
 
 
 def without_time_limits(lengths: Array, terminated: Array, choice: str, lone_flag: str, notes: list[str]) -> Array:
@@ -29,7 +29,7 @@ def without_time_limits(lengths: Array, terminated: Array, choice: str, lone_fla
     """
     if choice != "auto":
         return terminated & ((lengths < lengths.max()) | (choice == "none"))
-    cut = at_fixed_length(lengths, terminated)
+    cut = at_fixed_length(lengths, terminated) & (lengths > 1)  # A bandit's episode is over after its one step.
     where = f"after exactly {lengths.max():,} steps in {cut.sum():,} of {len(cut):,} episodes"
     word = lone_flag.lower().removeprefix("next.").removesuffix("s")
     if cut.any() and word in ("done", "terminal"):
