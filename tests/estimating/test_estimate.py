@@ -217,3 +217,21 @@ def test_logs_are_read_as_the_runs_read_them(tmp_path):
     with pytest.raises(tiller.TillerError, match=r"read their logs differently.*--columns\.reward"):
         tiller.estimate(plain, energy, data=log, **QUICK)
     assert tiller.train(config, init=energy, data=log, out=tmp_path / "on", **quiet).config["logged_return"] == -20
+
+
+def test_runs_that_read_different_columns_of_one_file_are_each_judged_on_their_own(tmp_path, caplog):
+    # The logs try both actions, and the one that `hint` points to pays 1.
+    rows = "".join(
+        f"{i},{i % 2 - 0.5},{0.5 - i % 2},{i * 0.37 % 1},{'ab'[i // 2 % 2]},{int(i % 2 == i // 2 % 2)},1\n"
+        for i in range(40)
+    )
+    (log := tmp_path / "log.csv").write_text(f"episode,hint,opposite,noise,action,reward,done\n{rows}")
+    config = tiller.agents.BCConfig(hidden=(4,), learning_rate=0.1)
+    runs = [
+        tiller.train(config, data=log, columns=tiller.Columns(observation=seen), updates=20, out=tmp_path / seen[-1])
+        for seen in (("hint",), ("opposite",), ("hint", "noise"))
+    ]
+    together = {each.run: each for each in tiller.estimate(*runs, data=log, **QUICK).ranking}
+    assert "observe different columns" in caplog.text and "stand, in this order" not in caplog.text
+    for run in runs:
+        assert together[str(run.path)] == tiller.estimate(run, data=log, **QUICK).ranking[0]

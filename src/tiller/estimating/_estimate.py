@@ -75,9 +75,15 @@ def estimate(
     if not runs:
         raise TillerError("Name at least one run to estimate.")
     candidates = [open_candidate(run, number, agent, encoder) for number, run in enumerate(runs, 1)]
-    logs = read_logs(data, columns, task, candidates)
+    readings = read_logs(data, columns, task, candidates)
+    logs = readings[0]
     discounting = Discounting.of(logs, options.gamma, options.horizon)
-    views = [as_seen_by(candidate, logs) for candidate in candidates]
+    views = list(map(as_seen_by, candidates, readings))
+    if len({frozenset(each.parts.get("observation", ())) for each in readings}) > 1:
+        _log.warning(
+            "These runs observe different columns, and each is judged in a model of its own ones. The value of a run"
+            " that leaves out something that matters is less sure than its interval says."
+        )
     for warning in logs.warnings if logs.task else dict.fromkeys(each for _, view in views for each in view.warnings):
         _log.warning(warning)
 
@@ -92,13 +98,13 @@ def estimate(
     shared = {f"behaviour_{name}": end for name, end in vars(behaviour).items()} | dataclasses.asdict(discounting)
     benches, judgements = dict[tuple[str, ...], _FittedModels](), []
     with preserve_rng(), use_threads(1):
-        for candidate, (policy, view) in zip(candidates, views, strict=True):
+        for candidate, reading, (policy, view) in zip(candidates, readings, views, strict=True):
             # Policies that order their columns or number their actions differently cannot share a model.
             key = (view.fingerprint, describe_spec(view.specs.observation), describe_spec(view.specs.action))
             if key not in benches:
                 benches[key] = _FittedModels(view, discounting, options)
             judgements.append(judge(candidate.name, benches[key].examine(policy), has_task=bool(logs.task)))
-            _keep(candidate, judgements[-1], logs, behaviour.value, discounting)
+            _keep(candidate, judgements[-1], reading, behaviour.value, discounting)
     ranking = sorted(judgements, key=lambda each: -each.value)
     return Estimate(**vars(ranking[0]), **shared, ranking=ranking)
 

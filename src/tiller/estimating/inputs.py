@@ -5,6 +5,8 @@ import os
 from collections.abc import Sequence
 from typing import NamedTuple, cast
 
+import numpy as np
+
 from tiller.agents import CONFIGS
 from tiller.core import AgentConfig, Box, EncoderFactory, Policy, TillerError, spec_leaves, team_members
 from tiller.core.messages import listed
@@ -57,30 +59,39 @@ def open_candidate(
 
 def read_logs(
     data: DataSource, columns: Columns | None, task: TaskSource | None, candidates: Sequence[Candidate]
-) -> Dataset:
-    """The logs, read as the runs read theirs."""
+) -> list[Dataset]:
+    """The logs as each candidate reads them. They may differ in their columns, but not in episodes or rewards."""
     own = [each.policy.task.to_dict() for each in candidates if isinstance(each.policy, TaskPolicy)]
     if task is None and any(each != own[0] for each in own):
         raise TillerError("These runs have different tasks. Name the one to judge them by, with --task.")
     task = inherited_task({"task": own[0]} if own else {}, data, task)
-    column_options = [
-        inherited_columns(candidate.run.config, data, columns) for candidate in candidates if candidate.run
-    ]
-    distinct = {dataclasses.replace(each, observation=(), action=(), next_observation=()) for each in column_options}
-    if len(distinct) > 1:
-        differing = [name for name in vars(Columns()) if len({repr(vars(each)[name]) for each in distinct}) > 1]
-        differing = [flag(name) for name in differing if not name.startswith("_")]
-        raise TillerError(f"These runs read their logs differently. Say how to read them now: {listed(differing)}.")
-    logs = as_dataset(data, column_options[0] if column_options else columns, task)
-    if not logs.has_rewards:
+    of_runs = [inherited_columns(each.run.config, data, columns) if each.run else None for each in candidates]
+    usual = next(filter(None, of_runs), columns or Columns())  # For policies that come without a run.
+    options = [each or usual for each in of_runs]
+    read = {each: as_dataset(data, each, task) for each in dict.fromkeys(options)}
+    logs = read[usual]
+    if not all(each.has_rewards for each in read.values()):
         raise TillerError(f"An estimate needs rewards, and {logs.source} has no reward column. {NAME_THE_REWARD}")
+    if not all(_same_episodes(logs, other) for other in read.values()):
+        differing = [name for name in vars(usual) if len({repr(vars(each)[name]) for each in read}) > 1]
+        flags = [flag(name) for name in differing if name not in ("observation", "action")] or map(flag, differing)
+        raise TillerError(
+            "These runs read their logs differently, into other episodes or rewards. Say how to read them now:"
+            f" {listed(flags)}."
+        )
     if logs.episodes < _FEWEST_EPISODES:
         option = "the task's `episode`" if logs.task else "--columns.episode-length"
         raise TillerError(
             f"An estimate needs at least {_FEWEST_EPISODES} episodes, to hold some out and resample the rest, and"
             f" {logs.source} has {logs.episodes}. A long table can be cut up with {option}."
         )
-    return logs
+    return [read[each] for each in options]
+
+
+def _same_episodes(one: Dataset, other: Dataset) -> bool:
+    return all(
+        np.array_equal(getattr(one, part), getattr(other, part)) for part in ("lengths", "terminated", "rewards")
+    )
 
 
 def as_seen_by(candidate: Candidate, logs: Dataset) -> tuple[Policy, Dataset]:
