@@ -1,4 +1,5 @@
 import json
+import multiprocessing.connection
 import os
 import signal
 import subprocess
@@ -11,6 +12,7 @@ import pytest
 import tiller
 from tiller import TillerError
 from tiller.cli import main
+from tiller.sweeping import trials as local_trials
 from tiller.sweeping.plans import read_plan
 
 TRAIN = '[train]\ndata = "log.csv"\nupdates = 20\n'
@@ -106,3 +108,24 @@ def test_an_interrupted_sweep_stops_its_trials_and_carries_on(write):
     assert driver.wait() == 128 + signal.SIGTERM
     run = tiller.Run(tiller.sweep(plan, progress=False).ranking[0].runs[0])
     assert 0 < run.provenance[1]["step"] < run.metrics[-1]["step"] == 1500
+
+
+def test_trials_are_stopped_with_a_checkpoint_where_terminate_is_a_kill(write, monkeypatch):
+    monkeypatch.setattr(multiprocessing.process.BaseProcess, "terminate", multiprocessing.process.BaseProcess.kill)
+    plan = write(f'agents = ["bc"]\n{TRAIN.replace("20", "1000000")}agent = {{hidden = [2], batch_size = 1}}')
+
+    def interrupt(sentinels):
+        while not any(path.stat().st_size for path in Path().glob("runs/plan/*/metrics.jsonl")):
+            assert not multiprocessing.connection.wait(sentinels, 0.01)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(local_trials, "wait", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        tiller.sweep(plan, progress=False)
+    assert len(list(Path().glob("runs/plan/*/checkpoints/*/manifest.json"))) == 1
+
+
+@pytest.mark.parametrize("platform", ["darwin", "win32"])
+def test_trials_are_not_forked_on_a_mac_or_on_windows(platform, monkeypatch):
+    monkeypatch.setattr(sys, "platform", platform)
+    assert local_trials._process_context().get_start_method() == "spawn"

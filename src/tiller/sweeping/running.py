@@ -95,7 +95,9 @@ def _require_same_logs(trials: Sequence[Trial], folder: Path) -> None:
 def _finished(folder: Path) -> bool:
     try:
         checkpoints = Run(folder).checkpoints
-        return bool(checkpoints) and newest_whole(checkpoints).manifest["finished"]
+        return (
+            bool(checkpoints) and newest_whole(checkpoints).manifest["finished"] and (folder / "report.html").exists()
+        )
     except TillerError:
         return False
 

@@ -3,14 +3,14 @@
 import contextlib
 import logging
 import multiprocessing
-import os
 import shutil
 import signal
 import sys
 import tempfile
+import threading
 import traceback
 from collections.abc import Iterator, Sequence
-from multiprocessing.connection import wait
+from multiprocessing.connection import Connection, wait
 from pathlib import Path
 from typing import Any
 
@@ -40,19 +40,20 @@ def run_trial(trial: Trial, folder: Path, **given: Any) -> None:
 
 def run_locally(trials: Sequence[Trial], out: Path, processes: int, retries: int) -> Iterator[Outcome]:
     """A try that crashes or is killed goes on from its checkpoint. A mistake in the input or a NaN would only recur."""
-    waiting, running = [(trial, 0) for trial in trials], dict[Any, tuple[Any, Trial, int]]()
+    waiting, running = [(trial, 0) for trial in trials], dict[Any, tuple[Any, Connection, Trial, int]]()
     (out / "logs").mkdir(exist_ok=True)
-    # Forked from a server that has only imported torch, which spares each trial seconds.
-    context: Any = multiprocessing.get_context("forkserver" if os.name == "posix" else "spawn")
-    context.set_forkserver_preload([__name__, "torch._dynamo"])
+    context = _process_context()
     try:
         while waiting or running:
             while waiting and len(running) < processes:
                 trial, tries = waiting.pop(0)
-                (child := context.Process(target=_child, args=(trial, out))).start()
-                running[child.sentinel] = child, trial, tries
-            child, trial, tries = running.pop(wait(list(running))[0])
+                theirs, ours = context.Pipe(duplex=False)
+                with theirs:
+                    (child := context.Process(target=_child, args=(trial, out, theirs))).start()
+                running[child.sentinel] = child, ours, trial, tries
+            child, pipe, trial, tries = running.pop(wait(list(running))[0])
             child.join()
+            pipe.close()
             if not child.exitcode:
                 yield trial, None
             elif child.exitcode != _HOPELESS and tries < retries:
@@ -60,14 +61,31 @@ def run_locally(trials: Sequence[Trial], out: Path, processes: int, retries: int
             else:
                 yield trial, _cause(child.exitcode, _log_file(trial, out))
     finally:
-        for child, *_ in running.values():
-            child.terminate()  # It saves a checkpoint first.
+        for _, pipe, *_ in running.values():
+            pipe.close()
         for child, *_ in running.values():
             child.join()
 
 
-def _child(trial: Trial, out: Path) -> None:
+def _process_context() -> Any:
+    if sys.platform != "linux":  # Apple's frameworks, which mps runs on, do not survive a fork.
+        return multiprocessing.get_context("spawn")
+    # Forked from a server that has only imported torch, which spares each trial seconds.
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload([__name__, "torch._dynamo"])
+    return context
+
+
+def _stop_when_closed(pipe: Connection) -> None:
+    """Save a checkpoint and end once the sweep stops or dies. On Windows, a signal from outside is a hard kill."""
+    with contextlib.suppress(EOFError, OSError):
+        pipe.recv()
+    signal.raise_signal(signal.SIGTERM)
+
+
+def _child(trial: Trial, out: Path, pipe: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The sweep passes Ctrl-C on, once.
+    threading.Thread(target=_stop_when_closed, args=(pipe,), daemon=True).start()
     log = _log_file(trial, out).open("a", buffering=1, encoding="utf-8")
     with log, contextlib.redirect_stderr(log), contextlib.redirect_stdout(log):
         logging.basicConfig(stream=log, format="%(levelname)s: %(message)s", force=True)

@@ -21,7 +21,7 @@ from tiller.tasks import TaskSource
 from tiller.training._resume import resume
 from tiller.training.build_phases import build_phases
 from tiller.training.config import resolve_config, takes_config_file
-from tiller.training.distributed.data_parallel import process_group, require_same_config, restarted
+from tiller.training.distributed.data_parallel import may_be_restart, process_group, require_same_config
 from tiller.training.fit import fit, run_config
 from tiller.training.hooks.callbacks import Callback
 from tiller.training.inputs import load_inputs
@@ -91,7 +91,7 @@ def train(
             raise TillerError(
                 "Several ranks need --out: a folder that every host shares, where a restart finds the run."
             )
-        if restarted() and _holds_same_run(path, settings, options, encoder):
+        if may_be_restart() and _holds_same_run(path, settings, options, encoder):
             in_code: dict[str, Any] = {"data": data, "env": env, "encoder": encoder, "callbacks": callbacks}
             return resume(path, agent=type(agent), address=address, progress=progress, **in_code)
         require_unused(path)

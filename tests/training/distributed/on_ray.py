@@ -46,15 +46,19 @@ class Config(tiller.agents.BCConfig):
         if not (mark := pathlib.Path({str(Path("died").absolute())!r})).exists():
             mark.touch()
             os.kill(os.getpid(), 9)
+        with open({str(Path("workers").absolute())!r}, "a") as file:
+            print(os.getpid(), file=file)
         return super().build(setup)
 """)
 Path("plan.toml").write_text("""
 agents = ["fragile:Config"]
+seeds = [0, 1]
 files = ["fragile.py"]
-train = {data = "log.csv", updates = 4, columns.reward = "profit"}
+train = {data = "log.csv", updates = 4, threads = 2, columns.reward = "profit"}
 """)
 result = tiller.sweep("plan.toml", address=address, progress=False)
 assert Path("died").exists() and not result.failures, result
+assert len(set(Path("workers").read_text().split())) == 2  # They ran in turn, and no worker took both.
 run = tiller.resume(result.ranking[0].runs[0], agent=__import__("fragile").Config, updates=6, progress=False)
 assert run.config["data"] == str(Path("log.csv").absolute()) and run.metrics[-1]["step"] == 6
 ray.shutdown()

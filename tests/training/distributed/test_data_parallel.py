@@ -1,17 +1,21 @@
+import contextlib
 import json
 import os
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import gymnasium as gym
 import pytest
 import torch
 from safetensors.torch import load_file
-from tiny_runs import CASES, QUIET, assert_same_tensors, timeless
+from tiny_runs import CASES, QUIET, as_if_killed, assert_same_tensors, timeless
 
 import tiller
 from tiller import TillerError
+from tiller.core.distributed import collectives
+from tiller.training.distributed import data_parallel
 
 pytestmark = pytest.mark.xdist_group("two ranks")
 TORCHRUN = [
@@ -77,3 +81,27 @@ def test_one_process_loads_what_two_saved(out):
     later = tiller.train(CASES["sac"][0], init=out / "sac", env="Pendulum-v1", env_steps=12, out=out / "later", **QUIET)
     weights = [tiller.load_policy(run).net.layers[0].weight for run in (out / "sac", later)]
     torch.testing.assert_close(*weights, atol=0.01, rtol=0)
+
+
+def test_a_restart_that_torchrun_does_not_count_carries_on(log, tmp_path, monkeypatch):
+    given = {"data": log, "updates": 12, "keep_checkpoints": 99, **QUIET}
+    whole = tiller.train(CASES["bc"][0], out=tmp_path / "whole", **given)
+    monkeypatch.setenv("TORCHELASTIC_RESTART_COUNT", "0")  # As it stays when a host joins.
+    restarted = tiller.train(CASES["bc"][0], out=as_if_killed(whole, 2, tmp_path / "cut"), **given)
+    assert [start["step"] for start in restarted.provenance] == [0, 4]
+    assert_same_tensors(whole, restarted)
+
+
+@pytest.mark.parametrize("other", ["ours", "another"])
+def test_two_ranks_on_one_gpu_are_told_so(other, monkeypatch):
+    gpu = torch.device("cuda", 0)
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    monkeypatch.setattr(data_parallel, "resolve_device", lambda name: gpu)
+    monkeypatch.setattr(data_parallel, "init_distributed", lambda device: SimpleNamespace(rank=0, device=gpu))
+    monkeypatch.setattr(torch.distributed, "get_backend", lambda: "nccl")
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda device: SimpleNamespace(uuid="ours"))
+    monkeypatch.setattr(collectives, "together", contextlib.nullcontext)
+    monkeypatch.setattr(collectives, "all_gather_object", lambda own: [own, (own[0], other)])
+    refused = pytest.raises(TillerError, match="ranks 0, 1 share one GPU")
+    with refused if other == "ours" else contextlib.nullcontext(), data_parallel.process_group("cuda"):
+        assert other == "another"

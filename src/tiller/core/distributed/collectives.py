@@ -93,6 +93,8 @@ def all_gather_object(value: T) -> list[T]:
 def exchanging() -> Iterator[None]:
     try:
         yield
+    except torch.OutOfMemoryError:
+        raise
     except RuntimeError as error:
         raise RankLostError(
             "Another rank has died or stopped answering, so this one stops too. The run can be resumed from its last"

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import logging
 import os
+import socket
 import zlib
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -16,6 +17,7 @@ from torch import Tensor
 from tiller.core import Sampling, TillerError, init_distributed, seed_everything
 from tiller.core.batch_requests import traits_of
 from tiller.core.distributed import collectives
+from tiller.core.messages import listed
 from tiller.core.runtime.devices import resolve_device
 from tiller.core.trees import Array
 from tiller.data import ReplaySampler
@@ -36,14 +38,27 @@ def process_group(device: str) -> Iterator[None]:
     _log.setLevel(logging.ERROR if worker.rank else level)
     try:
         with collectives.together():
+            _require_own_gpu(worker.device)
             yield
     finally:
         _log.setLevel(level)
 
 
-def restarted() -> bool:
-    """Whether torchrun has started these processes again after a failure. Each host counts only its own."""
-    return collectives.all_reduce_max(int(os.environ.get("TORCHELASTIC_RESTART_COUNT", "0"))) > 0
+def _require_own_gpu(device: torch.device) -> None:
+    """NCCL refuses two ranks on one GPU only at the first exchange, where it looks like a lost rank."""
+    if dist.get_backend() == "gloo" or device.type != "cuda":
+        return
+    gpus = collectives.all_gather_object((socket.gethostname(), str(torch.cuda.get_device_properties(device).uuid)))
+    if shared := next((gpu for gpu in gpus if gpus.count(gpu) > 1), None):
+        raise TillerError(
+            f"The ranks {listed(at for at, gpu in enumerate(gpus) if gpu == shared)} share one GPU on {shared[0]}, and"
+            " each needs its own. Start no more ranks on a host than it has GPUs, and give --device cuda no number."
+        )
+
+
+def may_be_restart() -> bool:
+    """Whether torchrun started this process. Its count of restarts leaves out those for a host that joins."""
+    return "TORCHELASTIC_RESTART_COUNT" in os.environ
 
 
 def shard_request(request: Sampling) -> Sampling:
