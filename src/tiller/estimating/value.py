@@ -28,6 +28,8 @@ class Discounting:
         """By default, as far as the logs follow most running episodes, or as far as the discount reaches."""
         if horizon and at_fixed_length(data.lengths, data.terminated).any():
             horizon = min(horizon, int(data.lengths.max()))  # The task is over by then, so no later step pays.
+        if data.lengths.max() == 1 and data.terminated.all():
+            horizon = 1  # Every episode is one decision, and a model must not imagine a second.
         table = ReturnTable.of_logs(data, int(data.lengths.max()) + 1)
         running, ended = table.running.sum(0), table.ended.sum(0)
         survivors = (running - ended)[:-1]
