@@ -43,7 +43,7 @@ class Columns:
     episode: str | None = None
     """An id that the rows of one episode share."""
     time: str | None = None
-    """A number or date that orders the rows. "" keeps the order of the file."""
+    """A number or date that orders the rows, or its parts, as in "Date+Hour". "" keeps the order of the file."""
     terminated: str | None = None
     """A flag: the task ended with this step. Usually terminated, terminal or done."""
     truncated: str | None = None
@@ -78,6 +78,10 @@ class Columns:
     """Whether a time limit cut the longest episodes, or none, so that every logged termination is real."""
     layout: Literal["auto", "steps", "dreamer-v2", "dreamer-v3", "rlds", "episodes"] = "auto"
     """What a row holds: a step, an observation as one of these libraries logs it, or a whole episode."""
+    decimal: Literal["point", "comma"] | None = None
+    """The decimal mark of numbers that are written as text. The other mark may then group thousands."""
+    keep_totals: bool = False
+    """A row that looks like a total, a footer or a comment is data, and is not to be left out."""
 
     def __post_init__(self) -> None:
         if self.timezone:

@@ -16,7 +16,8 @@ from tiller.data.io.episodes import ReadContext
 from tiller.data.io.load import as_table
 from tiller.data.io.table.chunk import Chunk
 from tiller.data.io.table.column_roles import bare_name, is_done, is_usual
-from tiller.data.io.table.parse_values import Cells, DecimalMarks
+from tiller.data.io.table.decimal_marks import DecimalMarks
+from tiller.data.io.table.parse_values import Cells
 from tiller.data.io.table.timestamps import Clock
 from tiller.data.plant.logged_episodes import MARKERS
 from tiller.data.plant.records import Layout, Records, Series
@@ -99,7 +100,7 @@ def _sample(
     samples, tagged = dict[str, Cells](), defaultdict[str, list[Any]](list)
     time, long = None, None
     for chunk in (chunk for chunk in chunks if chunk.columns and len(chunk.columns[0][1])):
-        marks = DecimalMarks(chunk.decimal_mark)
+        marks = DecimalMarks(chunk, context)
         whole = {".".join(path): array for path, array in chunk.columns}
         head = {name: Cells(array[:_SAMPLE], name, chunk.file, _row, marks) for name, array in whole.items()}
         if time is None:

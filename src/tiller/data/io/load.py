@@ -46,6 +46,8 @@ _WITH_A_TASK = (
     "separate_files",
     "dates",
     "timezone",
+    "decimal",
+    "keep_totals",
     "time_limit",
 )
 

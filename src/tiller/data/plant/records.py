@@ -16,7 +16,8 @@ from tiller.core.trees import Array
 from tiller.data.io.buffers import GrowableArray
 from tiller.data.io.episodes import ReadContext
 from tiller.data.io.table.chunk import Chunk
-from tiller.data.io.table.parse_values import Cells, DecimalMarks
+from tiller.data.io.table.decimal_marks import DecimalMarks
+from tiller.data.io.table.parse_values import Cells
 from tiller.data.io.table.scan import RowLocations, header_of
 from tiller.data.io.table.timestamps import Clock, date_with_time
 from tiller.data.plant.columns import ColumnIndex, unit_in_name
@@ -66,14 +67,14 @@ class Records:
         """Every column or, in a log with one reading a row, every tag."""
         self._values = defaultdict[str, GrowableArray](lambda: GrowableArray(context.allocator))
         self._rows = defaultdict[str, list[range | Array]](list)
-        self._marks, self._header = DecimalMarks("."), list[str]()
+        self._marks, self._header = DecimalMarks(Chunk(file="", columns=[]), context), list[str]()
         self._columns = ColumnIndex((), "")
         self._examples = dict[str, str]()
 
     def add(self, chunk: Chunk) -> None:
         if self.places.files[-1:] != [chunk.file]:
-            self._marks.require_certain(self.places.files[-1] if self.places.files else "")
-            self._marks, self.places.is_array = DecimalMarks(chunk.decimal_mark), chunk.is_array
+            self._marks.require_certain()
+            self._marks, self.places.is_array = DecimalMarks(chunk, self._context), chunk.is_array
             self.places.files.append(chunk.file)
             self.places.starts.append(self.rows)
             self._header = []
@@ -99,7 +100,7 @@ class Records:
 
     def finish(self) -> dict[str, Series]:
         source = self._context.source
-        self._marks.require_certain(self.places.files[-1] if self.places.files else "")
+        self._marks.require_certain()
         if not self.rows:
             raise TillerError(f"{source} has no rows of data.")
         series, known = {}, ColumnIndex(self.available, source)
@@ -118,10 +119,11 @@ class Records:
                 continue
             values, pieces = self._values.pop(name).finish(), self._rows[name]
             if name not in self._layout.optional and not np.isfinite(values).any():
-                held = f" It holds text such as '{self._examples[name]}'." if name in self._examples else ""
+                if name not in self._examples:
+                    raise TillerError(f"{source}: '{self.found[name]}' is empty or bad in every row.")
                 raise TillerError(
-                    f"{source}: '{self.found[name]}' holds no numbers.{held} Text serves only under [signals], where an"
-                    " expression compares it with a word in quotes."
+                    f"{source}: '{self.found[name]}' holds no numbers. It holds text such as '{self._examples[name]}'."
+                    " Text serves only under [signals], where an expression compares it with a word in quotes."
                 )
             series[name] = Series(None if len(values) == self.rows else np.concatenate(pieces), values)
         return series

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from tiller.core.errors import TillerError
 from tiller.core.trees import Array
 from tiller.data.io import limits
+from tiller.data.io.table.decimal_marks import respelled
 from tiller.data.io.table.episode_ids import MISSING
 from tiller.data.io.table.parse_values import Cells
 from tiller.data.io.table.words import FAULT
@@ -19,8 +20,7 @@ from tiller.tasks.expressions import fold
 EMPTY, BAD = np.nan, np.inf
 """An empty cell may only mean that nothing was recorded. A bad one says that the reading failed."""
 
-_NUMBER = r"^[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?$"
-_GROUPED = r"^[-+]?\d{1,3}(([ '\x{a0}\x{202f}\x{2019}]\d{3})+([.,]\d*)?|([.,]\d{3})+[.,]\d+)$"
+_NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 _SWITCHES = {"0": "off|false|no|closed|stopped", "1": "on|true|yes|open|running"}
 
 
@@ -61,26 +61,28 @@ def _parse(cells: Cells) -> Array:
     rest, last = filled, content[np.maximum(ends[1:] - 1, 0)]
     with contextlib.suppress(pa.ArrowInvalid):
         plain = filled & (last >= ord("0")) & (last <= ord("9"))
-        values[plain] = _cast(cells, text if plain.all() else text.filter(plain), np.flatnonzero(plain))
+        values[plain] = _cast(_with_points(cells, text if plain.all() else text.filter(plain), np.flatnonzero(plain)))
         rest = filled & ~plain
     if len(rows := np.flatnonzero(rest)):
-        trimmed = pc.replace_substring(pc.utf8_trim(text.take(rows), ' \t\0"\N{NO-BREAK SPACE}'), "\N{MINUS SIGN}", "-")
-        if (at := pc.index(pc.match_substring_regex(trimmed, _GROUPED), True).as_py()) >= 0:
-            cells.refuse(rows[at], "a number without grouped digits")
+        trimmed = _with_points(cells, respelled(pc.utf8_trim(text.take(rows), ' \t\0"\N{NO-BREAK SPACE}')), rows)
         # Among other numbers, a word such as "Open" is a fault, and does not mean 1.
         numbers = trimmed.filter(pc.match_substring_regex(trimmed, _NUMBER))
         is_switch = np.isin(values[~np.isnan(values)], (0, 1)).all()
-        is_switch &= pc.match_substring_regex(numbers, r"^[01]([.,]0*)?$").false_count == 0
+        is_switch &= pc.match_substring_regex(numbers, r"^[01](\.0*)?$").false_count == 0
         for digit, words in _SWITCHES.items() if is_switch else ():
             trimmed = pc.replace_substring_regex(trimmed, f"(?i)^({words})$", digit)
         readable = pc.match_substring_regex(trimmed, _NUMBER).to_numpy(zero_copy_only=False)
         values[rows] = np.where(pc.binary_length(trimmed).to_numpy() > 0, BAD, EMPTY)
-        values[rows[readable]] = _cast(cells, trimmed.filter(readable), rows[readable])
+        values[rows[readable]] = _cast(trimmed.filter(readable))
     return values
 
 
-def _cast(cells: Cells, text: Any, rows: Array) -> Array:
+def _cast(text: Any) -> Array:
+    return text.cast(pa.float64()).to_numpy()
+
+
+def _with_points(cells: Cells, text: Any, rows: Array) -> Any:
     def describe(at: int) -> str:
         return f"'{text[at].as_py()}' (column '{cells.name}', {cells.locate(int(rows[at]))})"
 
-    return cells.marks.read(text, describe, cells.file).cast(pa.float64()).to_numpy()
+    return cells.marks.read(text, describe)

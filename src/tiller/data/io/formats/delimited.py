@@ -21,6 +21,7 @@ from tiller.data.io.table.chunk import Chunk
 from tiller.data.io.table.header import Header, find_header, row_too_long
 
 _FEW_RAGGED, _RAGGED_SHARE = 5, 0.02
+_BYTES_PER_COLUMN = 2048  # Each column of each block has a fixed cost, so a wide table needs large blocks.
 
 
 def read_delimited(file: File, context: ReadContext) -> Iterator[Chunk]:
@@ -42,7 +43,7 @@ def read_delimited(file: File, context: ReadContext) -> Iterator[Chunk]:
 def read_rows(file: File, header: Header, context: ReadContext) -> Iterator[Chunk]:
     """Every cell stays text here, so that no type is guessed from the first rows."""
     named = [(at, name) for at, name in enumerate(header.names) if name]
-    mark = "," if header.separator == ";" else "."
+    mark = {",": None, ";": ","}.get(header.separator, ".")
     for row in header.skipped:
         context.notes.append(f"A row under the header of {file.name} is taken as units, and not as data: {row[:100]}.")
     yield Chunk(
@@ -89,14 +90,15 @@ def _batches(file: File, header: Header, context: ReadContext) -> Iterator[Any]:
         return "error" if unclosed or too_ragged((row.number or 0) + 100_000) else "skip"
 
     names = list(map(str, range(len(header.names))))
+    block_size = max(limits.CSV_ROW_BYTES, _BYTES_PER_COLUMN * len(names))
     with pa.OSFile(str(file.path)) as stream:
         stream.seek(header.size)
         try:
             for batch in pyarrow.csv.open_csv(
                 stream,
-                pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=limits.CSV_ROW_BYTES),
+                pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=block_size),
                 pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=True, invalid_row_handler=on_ragged),
-                pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+                pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string())),
             ):
                 _require_closed_quotes(batch, separator, file)
                 rows += len(batch)

@@ -15,6 +15,7 @@ from tiller.data.io.episodes import ReadContext
 from tiller.data.io.files import File, refusing_damage, require_modest_archive, scratch_file
 from tiller.data.io.formats.delimited import read_rows
 from tiller.data.io.table.chunk import Chunk
+from tiller.data.io.table.decimal_marks import MARKS
 from tiller.data.io.table.header import find_header
 
 
@@ -36,6 +37,7 @@ def read_workbook(file: File, context: ReadContext) -> Iterator[Chunk]:
 
 
 def _sheets_as_csv(file: File, context: ReadContext, scratch: contextlib.ExitStack) -> Iterator[tuple[str, File]]:
+    mark = MARKS[context.columns.decimal or "point"]
     try:
         # From a stream the format is told by the content, and an unpacked file has no suffix.
         with file.path.open("rb") as stream, python_calamine.CalamineWorkbook.from_filelike(stream) as workbook:
@@ -44,7 +46,7 @@ def _sheets_as_csv(file: File, context: ReadContext, scratch: contextlib.ExitSta
                     continue
                 path = scratch.enter_context(scratch_file(context.allocator.folder))
                 with path.open("w", encoding="utf-8", newline="") as text:
-                    csv.writer(text).writerows(map(_as_typed, row) for row in sheet.iter_rows())
+                    csv.writer(text).writerows([_as_typed(cell, mark) for cell in row] for row in sheet.iter_rows())
                 title = file.name if len(workbook.sheet_names) == 1 else f"{file.name}, sheet {name}"
                 yield name, File(title, path, "CSV")
     except python_calamine.CalamineError as error:
@@ -53,7 +55,12 @@ def _sheets_as_csv(file: File, context: ReadContext, scratch: contextlib.ExitSta
         ) from None
 
 
-def _as_typed(cell: Any) -> Any:
-    if isinstance(cell, float) and cell.is_integer() and abs(cell) < 2**53:
+def _as_typed(cell: Any, mark: str) -> Any:
+    if isinstance(cell, datetime.timedelta):
+        cell = cell.total_seconds()
+    if not isinstance(cell, float):
+        return cell
+    if cell.is_integer() and abs(cell) < 2**53:
         return int(cell)
-    return cell.total_seconds() if isinstance(cell, datetime.timedelta) else cell
+    text = repr(cell)
+    return text.replace(".", mark) + "0" * (text[-4:-3] == ".")  # Three decimals could pass for grouped thousands.

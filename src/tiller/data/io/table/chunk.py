@@ -30,8 +30,8 @@ class Chunk:
     """Whether messages count rows from 0, as code does, or data rows from 1."""
     is_episode: bool = False
     """Whether `file` is known to be one episode."""
-    decimal_mark: str = "."
-    """The mark that goes with the file's separator."""
+    decimal_mark: str | None = None
+    """The mark that most often goes with the file's separator. None where a point is sure to be one."""
     record: Mapping[str, Any] | None = None
     """The specs that a conversion wrote into the file."""
     units: Mapping[str, str] = field(default_factory=dict)

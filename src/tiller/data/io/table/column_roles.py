@@ -78,7 +78,7 @@ def is_counter(name: str) -> bool:
 
 
 def is_usual(part: str, name: str) -> bool:
-    return bool(_usual(part, {name: (name,)}))
+    return bool(re.fullmatch(_USUAL_NAMES[part], name.lower()) and _usual(part, {name: (name,)}))
 
 
 def bare_name(column: str) -> str:

@@ -14,6 +14,7 @@ from tiller.data.io.table.column_roles import bare_name, names_reward
 from tiller.data.io.table.episode_ids import MISSING
 
 _HEADER_WITHIN, _MOST_LINES_IN_HEADER, _MOST_UNIT_ROWS = 50, 1000, 3
+_FEWEST_LINES, _SAMPLE_CHARACTERS = 6, 2**20
 _VALUE = re.compile(r"[-+\N{MINUS SIGN}\[ ]*[.,]?\d(?!/[a-z]+$|0\^).*|.*\d:\d\d.*", re.DOTALL)
 
 
@@ -94,7 +95,7 @@ def row_too_long(file: File) -> TillerError:
 
 
 def _first_lines(file: File) -> list[str]:
-    lines, quotes = list[str](), 0
+    lines, quotes, long_lines = list[str](), 0, 0
     with file.path.open(encoding="utf-8", newline="") as text:
         while len(lines) < _HEADER_WITHIN + min(quotes // 2, _MOST_LINES_IN_HEADER):
             if not (line := text.readline(limits.CSV_ROW_BYTES)):
@@ -103,6 +104,9 @@ def _first_lines(file: File) -> list[str]:
                 raise row_too_long(file)
             lines.append(line)
             quotes += line.count('"') if line.lstrip('"').count('"') % 2 or line.count('"') % 2 else 0
+            long_lines += len(line) * _HEADER_WITHIN > _SAMPLE_CHARACTERS
+            if long_lines == _FEWEST_LINES:  # These are no titles, and they are slow to look through.
+                break
     if not "".join(lines).strip("\ufeff \t\r\n"):
         raise TillerError(f"{file.name} is empty.")
     return lines

@@ -2,8 +2,8 @@
 
 import contextlib
 import textwrap
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, NoReturn
 
 import numpy as np
@@ -15,48 +15,15 @@ from tiller.core.trees import Array
 from tiller.data.io import limits
 from tiller.data.io.formats.rllib import is_packed, unpack
 from tiller.data.io.table.chunk import make_columns
+from tiller.data.io.table.decimal_marks import DecimalMarks, respelled
 
 _NUMBER = "a finite number"
 _FLAG = "a flag (0 or 1, true or false, yes or no)"
 FLAG_WORDS = ("false", "no", "f", "n", "off", "true", "yes", "t", "y", "on")
 _WORDS = pa.array(FLAG_WORDS)
 _ON_AND_OFF = ("1([.,]0*)?|true|yes|t|y|on", "0([.,]0*)?|false|no|f|n|off")
+_SHORT_TEXT = (pa.string(), pa.string_view())
 _LISTS = (pa.ListArray, pa.LargeListArray, pa.FixedSizeListArray)
-
-
-@dataclass
-class DecimalMarks:
-    """The marks that one file's numbers have shown. Either may be the decimal mark, and either may group thousands."""
-
-    usual: str
-    examples: dict[str, str] = field(default_factory=dict)
-    doubted: bool = False
-
-    def read(self, text: Any, describe: Callable[[int], str], file: str) -> Any:
-        """`text` with points for decimal marks."""
-        content = text.buffers()[2].to_pybytes() if text.buffers()[2] else b""
-        for mark in (mark for mark in ",." if mark.encode() in content):
-            if mark not in self.examples or (mark != self.usual and self.doubted):
-                marked = pc.match_substring_regex(text, rf"^[-+]?\d*[{mark}]\d*([eE][-+]?\d+)?$")
-                if not marked.true_count:
-                    continue
-                self.examples.setdefault(mark, describe(pc.index(marked, True).as_py()))
-                if mark != self.usual:
-                    grouped = pc.match_substring_regex(text, rf"^[-+]?[1-9]\d{{0,2}}[{mark}]\d{{3}}$")
-                    self.doubted = grouped.true_count == marked.true_count
-        if len(self.examples) > 1:
-            raise TillerError(
-                f"{file} holds both {' and '.join(self.examples.values())}, so one mark may group thousands."
-                " Save it with one decimal mark and no grouping."
-            )
-        return pc.replace_substring(text, ",", ".") if b"," in content else text
-
-    def require_certain(self, file: str) -> None:
-        if self.doubted:
-            raise TillerError(
-                f"{file} holds {next(iter(self.examples.values()))}, and no cell shows whether that mark is a decimal"
-                f" mark or groups thousands. Save it with '{self.usual}' for decimals and no grouping."
-            )
 
 
 @dataclass
@@ -70,7 +37,8 @@ class Cells:
     def __post_init__(self) -> None:
         if pa.types.is_dictionary(self.array.type):
             self.array = self.array.dictionary.cast(_plain(self.array.type.value_type)).take(self.array.indices)
-        self.array = self.array.cast(_plain(self.array.type))
+        if self.array.type in _SHORT_TEXT:
+            self.array = self.array.cast(pa.large_string())
 
     def refuse(self, row: int | np.intp, expected: str) -> NoReturn:
         shown = self._shown(int(row))
@@ -176,7 +144,7 @@ class Cells:
         def describe(at: int) -> str:
             return f"'{text[at].as_py()}' (column '{self.name}', {self.locate(row_of(at))})"
 
-        plain = self.marks.read(text, describe, self.file)
+        plain = self.marks.read(text, describe)
         for kind in (pa.int64(), pa.float64())[not keep_integers :]:
             with contextlib.suppress(pa.ArrowInvalid):
                 plain[:16].cast(kind)  # A cast that fails is slow, so a few cells go first.
@@ -184,7 +152,7 @@ class Cells:
         words = pc.index_in(pc.utf8_lower(text), _WORDS)
         if not words.null_count:
             return pc.greater_equal(words, len(_WORDS) // 2)
-        plain = pc.replace_substring(plain, "\N{MINUS SIGN}", "-")
+        plain = self.marks.read(respelled(text), describe)
         with contextlib.suppress(pa.ArrowInvalid):
             return plain.cast(pa.float64())
         if 2 * words.null_count < len(words):  # In a column of words, a word is not the culprit.
@@ -196,9 +164,30 @@ class Cells:
         return "" if cell is None else textwrap.shorten(str(cell)[:60], 60, placeholder="")
 
 
+def parse_together(columns: Sequence[Cells]) -> Array | None:
+    """Columns of plain, finite numbers as one array (N, columns), or None. A call for each is slow in a wide table."""
+    first, rows = columns[0], len(columns[0].array)
+    kind = first.array.type
+    if not (first.is_text or pa.types.is_floating(kind) or pa.types.is_integer(kind)):
+        return None
+
+    def describe(at: int) -> str:
+        cells = columns[at // rows]
+        return f"'{cells.array[at % rows]}' (column '{cells.name}', {cells.locate(at % rows)})"
+
+    try:
+        joined = pa.concat_arrays([cells.array for cells in columns])
+        if first.is_text:
+            joined = first.marks.read(_trimmed(joined), describe).cast(pa.float64())
+    except pa.ArrowInvalid:
+        return None
+    values = joined.to_numpy(zero_copy_only=False)
+    return values.reshape(-1, rows).T if np.isfinite(values).all() else None
+
+
 def _plain(kind: Any) -> Any:
     """Arrow has three types for text, and they all become one."""
-    return pa.large_string() if kind in (pa.string(), pa.string_view()) else kind
+    return pa.large_string() if kind in _SHORT_TEXT else kind
 
 
 def _trimmed(text: Any) -> Any:

@@ -21,12 +21,14 @@ from tiller.data.io.episodes import ReadContext
 from tiller.data.io.formats.rllib import is_packed
 from tiller.data.io.table.chunk import Chunk
 from tiller.data.io.table.column_roles import infer_roles
+from tiller.data.io.table.decimal_marks import DecimalMarks
 from tiller.data.io.table.episode_ids import MISSING, Ids
-from tiller.data.io.table.parse_values import Cells, DecimalMarks
+from tiller.data.io.table.parse_values import Cells, parse_together
 from tiller.data.io.table.timestamps import Clock, date_with_time
 from tiller.data.io.table.words import holds_words, word_numbers
 
 FLAGS = ("terminated", "truncated", "episode_start")
+_COLUMNS_AT_ONCE = 128
 _WORD = re.compile(r"(?!(nan|inf|infinity)$)[^\W\d_]", re.IGNORECASE)
 
 
@@ -66,7 +68,7 @@ class Scan:
         self.shapes = dict[str, tuple[int, ...]]()
         self._growing = defaultdict[tuple[str, ...], GrowableArray](lambda: GrowableArray(context.allocator))
         self._blank = dict[tuple[str, ...], Array]()
-        self._marks, self._first_label = DecimalMarks(first.decimal_mark), ""
+        self._marks, self._first_label = DecimalMarks(first, context), ""
         declared = context.columns.action_labels or (first.record or {}).get("action", {}).get("labels", ())
         self._declared_labels = bool(declared)
         self._labelled: bool | None = any(isinstance(label, str) for label in declared) or None
@@ -75,7 +77,7 @@ class Scan:
     def read(self, chunks: Iterable[Chunk]) -> None:
         for chunk in chunks:
             self._add(chunk)
-        self._marks.require_certain(self.places.files[-1])
+        self._marks.require_certain()
         if ("reward",) not in self._growing:
             raise TillerError(f"{self._context.source} has a header but no rows with an action and a reward.")
         for key in self._growing:
@@ -142,8 +144,8 @@ class Scan:
         arrays = {name.lower(): array for name, array in arrays.items()} | arrays
         begins = places.files[-1:] != [chunk.file]
         if begins:
-            self._marks.require_certain(places.files[-1] if places.files else "")
-            self._marks = DecimalMarks(chunk.decimal_mark)
+            self._marks.require_certain()
+            self._marks = DecimalMarks(chunk, self._context)
             places.files.append(chunk.file)
             places.starts.append(self.rows)
         self._admit(header, chunk.file)
@@ -174,21 +176,30 @@ class Scan:
         return values
 
     def _observations(self, part: str, columns: list[Cells]) -> None:
-        arrays = []
-        for cells, twin in zip(columns, self.parts["observation"], strict=False):
-            if not self.rows and part == "observation" and holds_words(cells):
-                self.words[twin] = {}
-            if twin in self.words:
-                arrays.append(word_numbers(cells, self.words[twin]))
-                continue
-            values, absent = cells.numbers()
-            cells.require(~absent)
-            arrays.append(self._shaped(cells, values))
+        arrays, twins = list[Array](), self.parts["observation"]
+        for at in range(0, len(columns), _COLUMNS_AT_ONCE):
+            some = columns[at : at + _COLUMNS_AT_ONCE]
+            if len(columns) > _COLUMNS_AT_ONCE and (block := self._block(some, twins[at : at + len(some)])) is not None:
+                arrays += map(self._shaped, some, block.T)
+            else:
+                arrays += (self._observation(part, cells, twins[at + offset]) for offset, cells in enumerate(some))
         if columns and self.is_vector(part):
             self._put((part,), np.stack(arrays, 1))
             return
         for cells, values in zip(columns, arrays, strict=True):
             self._put((part, cells.name), values)
+
+    def _block(self, columns: list[Cells], twins: list[str]) -> Array | None:
+        return parse_together(columns) if self.words.keys().isdisjoint(twins) else None
+
+    def _observation(self, part: str, cells: Cells, twin: str) -> Array:
+        if not self.rows and part == "observation" and holds_words(cells):
+            self.words[twin] = {}
+        if twin in self.words:
+            return word_numbers(cells, self.words[twin])
+        values, absent = cells.numbers()
+        cells.require(~absent)
+        return self._shaped(cells, values)
 
     def _times(self, columns: list[Cells], closing: Array) -> None:
         cells, *clocks = sorted(columns, key=lambda each: each.name.lower())
