@@ -55,7 +55,7 @@ class Task:
     """
 
     time: str | Sequence[str] | None = None
-    """The column of dates or seconds, or a date column and a time column. By default the log's own order is kept."""
+    """The column of dates or seconds, or its parts, as in ["Date", "Hour"]. By default the log's own order is kept."""
     timezone: str | None = None
     """The zone of local times, such as "Europe/Berlin"."""
     dates: Literal["day-first", "month-first", "year-first"] | None = None
@@ -91,7 +91,7 @@ class Task:
         settled: dict[str, Any] = {role: _tags(role, getattr(self, role)) for role in ROLES}
         settled |= {"period": _seconds(self.period), "limits": _texts("limits", self.limits, MOST_LIMITS)}
         if self.time is not None and not isinstance(self.time, str):
-            settled["time"] = _texts("time", self.time, 2) or None
+            settled["time"] = _texts("time", self.time, 6) or None
         for key, value in settled.items():
             object.__setattr__(self, key, value)
         self._check_settings()

@@ -2,7 +2,6 @@ import re
 
 import pytest
 
-import tiller
 from tiller import Columns, TillerError, inspect, load_dataset
 from tiller.core import Box, Discrete, Specs
 from tiller.data.spec_matching import conform_to_specs
@@ -305,12 +304,3 @@ def test_values_in_a_nameless_column_are_reported_unless_it_is_an_index(read):
 def test_values_that_float32_cannot_hold_are_reported(read):
     data = read("obs_a,obs_b,action,reward\n3e38,-4e38,0.5,1e39\n1,2,0.25,0\n")
     assert warned(data, "takes as infinite: obs_b, reward.")
-
-
-@pytest.mark.parametrize("name", ["Timestamp (UTC)", "time_s", "created_at", "T"])
-def test_a_doubt_about_the_time_column_names_it(tmp_path, name):
-    (path := tmp_path / "log.csv").write_text(f"{name},obs,action,reward\n3,30,0.5,1\n2,20,0.1,1\n1,10,0.2,1\n")
-    assert any(f"'{name}'" in each and "--columns.time" in each for each in tiller.load_dataset(path).warnings)
-    ordered = tiller.load_dataset(path, columns=tiller.Columns(time=name))
-    assert ordered.observations.ravel().tolist() == [10, 20, 30]
-    assert not any("--columns.time" in each for each in ordered.warnings)

@@ -1,5 +1,6 @@
 """Reading a log of which nothing is known: which columns hold the time, and what each of the others holds."""
 
+import contextlib
 import dataclasses
 import re
 from collections import defaultdict
@@ -18,6 +19,7 @@ from tiller.data.io.table.chunk import Chunk
 from tiller.data.io.table.column_roles import bare_name, is_done, is_usual
 from tiller.data.io.table.decimal_marks import DecimalMarks
 from tiller.data.io.table.parse_values import Cells
+from tiller.data.io.table.time_columns import date_columns, is_named_as_time, is_reading
 from tiller.data.io.table.timestamps import Clock
 from tiller.data.plant.logged_episodes import MARKERS
 from tiller.data.plant.records import Layout, Records, Series
@@ -99,7 +101,7 @@ def _sample(
     """The time columns, any `long` table, and the first cells of each column or tag."""
     samples, tagged = dict[str, Cells](), defaultdict[str, list[Any]](list)
     time, long = None, None
-    for chunk in (chunk for chunk in chunks if chunk.columns and len(chunk.columns[0][1])):
+    for chunk in (chunk for chunk in chunks if chunk.rows):
         marks = DecimalMarks(chunk, context)
         whole = {".".join(path): array for path, array in chunk.columns}
         head = {name: Cells(array[:_SAMPLE], name, chunk.file, _row, marks) for name, array in whole.items()}
@@ -122,27 +124,22 @@ def _sample(
 
 
 def _time_columns(head: Mapping[str, Cells], context: ReadContext) -> tuple[str, ...]:
-    if context.columns.time is not None:
-        return tuple(filter(None, [context.columns.time]))
+    if (time := context.columns.time) is not None:
+        return (time,) if time in head else tuple(filter(None, time.split("+")))
     if any(map(_is_marker, head)):
         return ()
-    dates, clocks, counts = [], [], []
+    if dates := date_columns(head):
+        return tuple(dates)
     for name, cells in head.items():
         clock, some = Clock(None), dataclasses.replace(cells, array=cells.array.drop_null()[:20])
-        try:
-            clock.add(some, np.ones(len(some.array), bool))
-        except (TillerError, pa.ArrowException):
-            continue
-        steps = np.diff(seconds := next(clock.readings(), np.zeros(0)) if len(some.array) else np.zeros(0))
-        if clock.has_dates:
-            dates.append((name, bool((seconds % 86400).any())))
-        elif clock.has_no_days:
-            clocks.append(name)
-        elif _CLOCK.fullmatch(bare_name(name)) and steps.any() and ((steps >= 0).all() or (steps <= 0).all()):
-            counts.append(name)
-    if whole := [name for name, has_hours in dates if has_hours]:
-        return (whole[0],)
-    return (*(name for name, _ in dates[:1]), *clocks[:1]) or tuple(counts[:1])
+        if len(some.array) and (_CLOCK.fullmatch(bare_name(name)) or is_named_as_time(name)):
+            with contextlib.suppress(TillerError, pa.ArrowException):
+                clock.add(some, np.ones(len(some.array), bool))
+                steps = np.diff(next(clock.readings()))
+                is_steady = steps.any() and ((steps >= 0).all() or (steps <= 0).all())
+                if is_steady and not (name == "T" and is_reading(cells)):
+                    return (name,)
+    return ()
 
 
 def _long_columns(head: Mapping[str, Cells]) -> dict[str, str] | None:

@@ -14,6 +14,7 @@ from tiller.data.io.episodes import ReadContext
 from tiller.data.io.table.chunk import Chunk, from_numpy
 from tiller.data.io.table.column_roles import is_done, is_usual
 from tiller.data.io.table.read import read_table
+from tiller.data.io.table.time_columns import find_witness, sample_cells
 from tiller.data.plant.columns import ColumnIndex
 from tiller.data.plant.records import Series
 
@@ -41,12 +42,17 @@ class Markers:
         by_part = {
             part: [name for name in names if name not in used and is_usual(part, name)]
             if column is None
-            else [index.require(column)[0]] * bool(column)
+            else [index.require(name)[0] for name in ([column] if index.find(column) else column.split("+")) if name]
             for part, column in given.items()
         }
         by_part["done"] = [name for name in names if name not in used and is_done(name)]
         self.columns = {name for found in by_part.values() for name in found}
         self.is_marked = any(found for part, found in by_part.items() if part != "time")
+        self._kept = set(self.columns)
+        if with_time and context.columns.time is None:  # These may show that the rows are newest first.
+            others = sample_cells(first, context, set(names) - used)
+            if witness := find_witness(others, (), context.columns.dates):
+                self._kept.update(witness.names)
         columns = {
             "observation": (_ROW,),
             "action": ("tiller action",),
@@ -57,8 +63,8 @@ class Markers:
         self._chunks, self._rows = list[Chunk](), 0
 
     def add(self, chunk: Chunk) -> None:
-        count = len(chunk.columns[0][1]) if chunk.columns else 0
-        columns = [(path, cells) for path, cells in chunk.columns if ".".join(path) in self.columns]
+        count = chunk.rows
+        columns = [(path, cells) for path, cells in chunk.columns if ".".join(path) in self._kept]
         zeros = pa.array(np.zeros(count, np.float32))
         columns += [((_ROW,), pa.array(self._rows + np.arange(count))), (("tiller action",), zeros)]
         self._chunks.append(dataclasses.replace(chunk, columns=[*columns, (("tiller reward",), zeros)], record=None))
@@ -66,7 +72,10 @@ class Markers:
 
     def episodes(self, notes: list[str]) -> LoggedEpisodes:
         data = read_table(self._chunks, self._context, blank_flags=True)
-        notes += [note for note in data.notes if not note.startswith(("No id or flag", "No flag shows"))]
+        notes += [
+            note for note in data.notes if not note.startswith(("No id or flag", "No flag shows", "These columns"))
+        ]
+        self.columns.update(data.parts.get("time", ()))
         is_marked = self.is_marked or self._chunks[0].is_episode
         return LoggedEpisodes(data.observations.ravel(), data.lengths, data.terminated, is_marked)
 

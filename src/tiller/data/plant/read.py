@@ -1,7 +1,6 @@
 """The way of a plant's log from its table to a dataset."""
 
 import dataclasses
-import itertools
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -13,7 +12,7 @@ from tiller.core.messages import listed
 from tiller.core.trees import Array
 from tiller.data.dataset import Dataset
 from tiller.data.io.episodes import ReadContext
-from tiller.data.io.table.chunk import Chunk
+from tiller.data.io.table.chunk import Chunk, peek
 from tiller.data.io.table.column_roles import names_reward, successors
 from tiller.data.plant.columns import ColumnIndex
 from tiller.data.plant.episodes import (
@@ -98,14 +97,12 @@ class _Table:
 
 
 def _read_table(chunks: Iterable[Chunk], task: Task, context: ReadContext) -> _Table:
-    chunks = iter(chunks)
-    if (first := next(chunks, None)) is None:
-        raise TillerError(f"{context.source} is empty.")
+    first, chunks = peek(chunks, context.source)
     layout = _layout(first, task, context)
     records = Records(layout, context)
     markers = Markers(first, context, [*layout.columns.values(), *layout.time], with_time=not task.time)
     is_marked = not task.time or (markers.is_marked and not task.long)
-    for chunk in itertools.chain([first], chunks):
+    for chunk in chunks:
         records.add(chunk)
         if is_marked:
             markers.add(chunk)

@@ -19,7 +19,7 @@ from tiller.data.io.table.chunk import Chunk
 from tiller.data.io.table.decimal_marks import DecimalMarks
 from tiller.data.io.table.parse_values import Cells
 from tiller.data.io.table.scan import RowLocations, header_of
-from tiller.data.io.table.timestamps import Clock, date_with_time
+from tiller.data.io.table.timestamps import Clock, joined_times
 from tiller.data.plant.columns import ColumnIndex, unit_in_name
 from tiller.data.plant.values import BAD, as_codes, as_numbers
 from tiller.tasks.expressions import fold
@@ -87,7 +87,7 @@ class Records:
             name = self._columns.require(column)[0]
             return Cells(arrays[name], name, chunk.file, locate, self._marks)
 
-        count = len(chunk.columns[0][1]) if chunk.columns else 0
+        count = chunk.rows
         if self._layout.time:
             self._add_times([cells(column) for column in self._layout.time], chunk)
         if long := self._layout.long:
@@ -142,7 +142,7 @@ class Records:
         self.time_name = columns[0].name
         if not len(columns[0].array):
             return
-        cells = date_with_time(*columns) if len(columns) > 1 else columns[0]
+        cells = joined_times(columns)
         timeless = cells.array.is_null(nan_is_null=True)
         if cells.is_text:
             is_prose = pc.match_substring_regex(cells.array, r"^\D{12}")

@@ -2,7 +2,7 @@
 
 import contextlib
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
@@ -36,6 +36,22 @@ class Chunk:
     """The specs that a conversion wrote into the file."""
     units: Mapping[str, str] = field(default_factory=dict)
     """By column, from a row under the header."""
+
+    @property
+    def rows(self) -> int:
+        return len(self.columns[0][1]) if self.columns else 0
+
+
+def peek(chunks: Iterable[Chunk], source: str) -> tuple[Chunk, Iterator[Chunk]]:
+    """The first chunk that has rows, or failing that the first, and then all the chunks."""
+    chunks, seen = iter(chunks), list[Chunk]()
+    for chunk in chunks:
+        seen.append(chunk)
+        if chunk.rows:
+            return chunk, itertools.chain(seen, chunks)
+    if not seen:
+        raise TillerError(f"{source} is empty.")
+    return seen[0], iter(seen)
 
 
 def make_columns(named: Mapping[Any, Any], file: str, path: tuple[str, ...] = ()) -> list[Column]:

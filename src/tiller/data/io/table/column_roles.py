@@ -3,7 +3,7 @@
 import fnmatch
 import itertools
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from tiller.core.errors import TillerError, require_known
 from tiller.core.messages import listed
@@ -37,14 +37,21 @@ Header = Mapping[str, tuple[str, ...]]
 """Each column's name, with the path that leads to it through any structs."""
 
 
-def infer_roles(header: Header, columns: Columns, source: str) -> dict[str, list[str]]:
-    """The names in `header` for each part that has any. What the user names comes first, then usual names."""
+def infer_roles(
+    header: Header, columns: Columns, source: str, *, readings: Collection[str] = (), dates: Collection[str] = ()
+) -> dict[str, list[str]]:
+    """The names in `header` for each part that has any. What the user names comes first, then usual names.
+
+    The cells have shown that `readings` are no time, whatever their names, and that `dates` are no observation.
+    """
     the_rest = "*" in columns.observation
     parts, exact = dict[str, list[str]](), {name.lower(): name for name in header}
     for part in PARTS:
         given = getattr(columns, part)
         patterns = [pattern for pattern in ([given] if isinstance(given, str) else given or ()) if pattern]
         patterns = [pattern for pattern in patterns if (part, pattern) != ("observation", "*")]
+        if part == "time" and patterns and patterns[0].lower() not in exact:
+            patterns = [pattern.strip() for pattern in patterns[0].split("+")]
         found = ([pattern] if pattern in header else _matches(pattern, exact, source) for pattern in patterns)
         parts[part] = list(dict.fromkeys(itertools.chain.from_iterable(found)))
     free = _without(header, parts)
@@ -52,18 +59,20 @@ def infer_roles(header: Header, columns: Columns, source: str) -> dict[str, list
         _require_one_kind_of_action(_usual("action", free), source)
     for part in _USUAL_NAMES:
         if getattr(columns, part) in (None, ()):
-            parts[part] = _usual(part, free)
+            parts[part] = [name for name in _usual(part, free) if name not in readings]
     if len(parts["time"]) > 1 and not columns.time:  # A counter has no ties, and a clock may.
         parts["time"] = [name for name in parts["time"] if is_counter(name)][:1] or parts["time"]
+        parts["time"].sort(key=str.lower)  # The date, and then the time of day.
     # Beside a flag for termination, "done" adds only the episodes that were cut short.
     ending = "truncated" if parts["terminated"] else "terminated"
     if getattr(columns, ending) is None:
         parts[ending] = parts[ending] or [name for name in free if is_done(name)]
     if the_rest:
-        rest = {name.lower(): name for name in _without(header, parts)}
-        parts["observation"] += [name for key, name in rest.items() if _stem(key) == key or _stem(key) not in rest]
+        rest = [name for name in _without(header, parts) if name not in dates]
+        keys = set(map(str.lower, rest))
+        parts["observation"] += [name for name in rest if _stem(name) == name.lower() or _stem(name) not in keys]
     parts["next_observation"] = parts["next_observation"] or successors(parts["observation"], free, source)
-    _require_valid_roles(parts, header, source)
+    _require_valid_roles(parts, header, columns, source)
     return {part: names for part, names in parts.items() if names}
 
 
@@ -92,14 +101,14 @@ def names_reward(cell: str, columns: Columns) -> bool:
     return name == given or fnmatch.fnmatchcase(name, given) if given else is_usual("reward", name)
 
 
-def _require_valid_roles(parts: Mapping[str, list[str]], header: Header, source: str) -> None:
+def _require_valid_roles(parts: Mapping[str, list[str]], header: Header, columns: Columns, source: str) -> None:
     for part, names in parts.items():
         if not names and part in ("observation", "action"):
             raise TillerError(
                 f"{source} has no {part} column. Name it with {flag(part)}; the columns are: {listed(header, 40)}."
             )
-        is_date_and_time = part == "time" and sorted(map(str.lower, names)) == ["date", "time"]
-        if len(names) > 1 and part not in _VECTORS and not is_date_and_time:
+        is_joined = part == "time" and ("+" in (columns.time or "") or list(map(str.lower, names)) == ["date", "time"])
+        if len(names) > 1 and part not in _VECTORS and not is_joined:
             raise TillerError(
                 f"{source}: {' and '.join(names[:4])} could each be the {part}. Choose with {flag(part)}."
             )

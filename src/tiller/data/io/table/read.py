@@ -1,9 +1,7 @@
 """From the chunks of a table to episodes."""
 
 import dataclasses
-import itertools
-import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -17,37 +15,30 @@ from tiller.data.dataset import Dataset
 from tiller.data.io.buffers import row_bytes
 from tiller.data.io.episodes import ReadContext, StepArrays, split_into_episodes
 from tiller.data.io.layouts import LAYOUTS, Layout, guess_layout, is_one_hot
-from tiller.data.io.table.chunk import Chunk
+from tiller.data.io.table.chunk import Chunk, peek
 from tiller.data.io.table.column_roles import is_done
 from tiller.data.io.table.scan import FLAGS, Scan
 from tiller.data.io.table.sort import order_rows
 from tiller.data.io.table.words import one_hot, one_hot_names
 from tiller.data.spec_matching import conform_to_specs, recorded_specs
 
-_TIME_LIKE = re.compile(
-    r"^(date|time|date_?time|time_?stamp)(?![a-z])|^(created|recorded|logged)[ _]at$", re.IGNORECASE
-)
-
 
 def read_table(chunks: Iterable[Chunk], context: ReadContext, *, blank_flags: bool = False) -> Dataset:
     """With `blank_flags`, any row may lack its flags and its time, and not only one that closes an episode."""
-    chunks = iter(chunks)
-    if (first := next(chunks, None)) is None:
-        raise TillerError(f"{context.source} is empty.")
+    first, chunks = peek(chunks, context.source)
     scan = Scan(first, context, blank_flags)
-    scan.read(itertools.chain([first], chunks))
-    used = {name for names in scan.parts.values() for name in names}
-    if unused := [name for name in scan.header if name not in used]:
-        context.notes.append(
-            f"These columns are not used: {listed(unused, 30)}. Name any that matter with --columns.*."
-        )
-    context.notes.extend(_time_doubts(scan, context))
+    scan.read(chunks)
     for name, words in scan.words.items():
         context.notes.append(f"'{name}' holds the words {listed(sorted(words))}. Each becomes a reading of 0 or 1.")
     # Specs on record describe the file as it was written, and not another choice of its columns.
     record = None if {"observation", "action"} - _as_written(scan) else first.record
 
-    data = split_into_episodes(_steps(scan, context, guess_ids=not record), context)
+    steps = _steps(scan, context, guess_ids=not record)
+    used = {name for names in scan.parts.values() for name in names}
+    if unused := [name for name in scan.header if name not in used]:
+        note = f"These columns are not used: {listed(unused, 30)}. Name any that matter with --columns.*."
+        context.notes.insert(0, note)
+    data = split_into_episodes(steps, context)
     data = dataclasses.replace(data, parts={part: tuple(names) for part, names in scan.parts.items()})
     if record:
         data = conform_to_specs(data, recorded_specs(record), "the spaces on record")
@@ -261,16 +252,3 @@ def _named(spec: Spec, scan: Scan, part: str) -> Spec:
     if isinstance(spec, Box) and spec.shape == (len(names),) and not any(scan.shapes.get(name) for name in names):
         return Box(spec.shape, spec.low, spec.high, spec.dtype, names)
     return spec
-
-
-def _time_doubts(scan: Scan, context: ReadContext) -> Iterator[str]:
-    """Rows in the wrong order teach the wrong dynamics, and nothing else would show it."""
-    if context.columns.time is not None:
-        return
-    if scan.parts.get("time") == ["T"]:
-        yield "'T' is taken as the time, and orders the rows. If it is a temperature, add --columns.time \"\"."
-    elif "time" not in scan.parts and (name := next(filter(_TIME_LIKE.search, scan.header), None)):
-        yield (
-            f"'{name}' looks like a time, but the rows are taken in the order of the file. If that is not oldest first,"
-            " name it with --columns.time."
-        )

@@ -5,7 +5,7 @@ import functools
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -24,7 +24,8 @@ from tiller.data.io.table.column_roles import infer_roles
 from tiller.data.io.table.decimal_marks import DecimalMarks
 from tiller.data.io.table.episode_ids import MISSING, Ids
 from tiller.data.io.table.parse_values import Cells, parse_together
-from tiller.data.io.table.timestamps import Clock, date_with_time
+from tiller.data.io.table.time_columns import Witness, find_witness, holds_dates, is_reading, sample_cells
+from tiller.data.io.table.timestamps import Clock, joined_times
 from tiller.data.io.table.words import holds_words, word_numbers
 
 FLAGS = ("terminated", "truncated", "episode_start")
@@ -58,7 +59,10 @@ class Scan:
         self._blank_flags = blank_flags
         self._context, self.rows, self.first = context, 0, first
         self.header = header_of(first)
-        self.parts = infer_roles(self.header, context.columns, first.file)
+        head = sample_cells(first, context)
+        self._infer_roles = self._role_rules(head)
+        self.parts = self._infer_roles(self.header, source=first.file)
+        self.witness = self._find_witness(head)
         self.places, self.clock = RowLocations(first.is_array), Clock(context.columns.dates)
         self.timezone = context.columns.timezone
         self.ids, self.labels = Ids(), dict[str, int]()
@@ -91,8 +95,27 @@ class Scan:
         """Whether the part is plain columns of one number each."""
         return all(len(self.header[name]) == 1 and not self.shapes.get(name) for name in self.parts[part])
 
+    def _role_rules(self, head: Mapping[str, Cells]) -> Callable[..., dict[str, list[str]]]:
+        columns = self._context.columns
+        dates = [name for name, cells in head.items() if "*" in columns.observation and holds_dates(cells)]
+        rules = functools.partial(infer_roles, columns=columns, dates=dates)
+        if columns.time is not None or not (doubted := head.keys() & {"t", "T"}):
+            return rules
+        ids = [head[name] for name in rules(self.header, source=self.first.file).get("episode", ())]
+        return functools.partial(rules, readings=[name for name in doubted if is_reading(head[name], *ids)])
+
+    def _find_witness(self, head: Mapping[str, Cells]) -> Witness | None:
+        """A time that was found by its name needs one only if it is a part, as a date is beside an hour."""
+        columns, time = self._context.columns, self.parts.get("time", [])
+        if columns.time is not None or self.first.record:
+            return None
+        taken = {name for part in self.parts.keys() - {"time", "episode", "observation"} for name in self.parts[part]}
+        readings = set[str]() if "*" in columns.observation else set(self.parts["observation"])
+        witness = find_witness({name: head[name] for name in head if name not in taken}, readings, columns.dates)
+        return witness if witness and set(time) < set(witness.names) else None
+
     def _add(self, chunk: Chunk) -> None:
-        cells, count = self._cells(chunk), len(chunk.columns[0][1]) if chunk.columns else 0
+        cells, count = self._cells(chunk), chunk.rows
         if not count:
             return
         parts = {part: [cells[name] for name in names] for part, names in self.parts.items()}
@@ -126,6 +149,8 @@ class Scan:
             self._put(("episode",), self.ids.add(parts["episode"][0], len(self.places.files) if apart else 0))
         if "time" in parts:
             self._times(parts["time"], closing | self._blank_flags)
+        if self.witness:
+            self.witness.add(chunk, self._context)
         self.rows += count
 
     def _put(self, key: tuple[str, ...], values: Array) -> None:
@@ -154,7 +179,7 @@ class Scan:
             if (array := arrays.get(name, arrays.get(name.lower()))) is None:
                 if begins:
                     raise TillerError(f"{chunk.file} lacks the column '{name}', which {self.first.file} has.")
-                array = pa.nulls(len(chunk.columns[0][1]) if chunk.columns else 0)
+                array = pa.nulls(chunk.rows)
             cells[name] = Cells(array, name, chunk.file, locate, self._marks)
         return cells
 
@@ -166,7 +191,7 @@ class Scan:
         self.header |= {name: path for name, path in header.items() if name.lower() not in known}
         limits.require_few_columns(len(self.header), file)
         used = {name for names in self.parts.values() for name in names}
-        for names in infer_roles(self.header, self._context.columns, file).values():
+        for names in self._infer_roles(self.header, source=file).values():
             if late := [name for name in names if name not in used]:
                 raise TillerError(f"{file} has a column '{late[0]}' that the first rows of {self.first.file} lack.")
 
@@ -202,11 +227,8 @@ class Scan:
         return self._shaped(cells, values)
 
     def _times(self, columns: list[Cells], closing: Array) -> None:
-        cells, *clocks = sorted(columns, key=lambda each: each.name.lower())
-        if clocks:  # A date, and beside it the time of day.
-            cells = date_with_time(cells, clocks[0])
         try:
-            self.clock.add(cells, closing)
+            self.clock.add(joined_times(columns), closing)
         except TillerError as error:
             raise TillerError(f'{error} To keep the order of the file instead, use --columns.time "".') from None
 
@@ -245,8 +267,8 @@ class Scan:
 def header_of(chunk: Chunk, any_case: bool = True) -> dict[str, tuple[str, ...]]:
     header, seen = {}, set()
     for path, _ in chunk.columns:
-        # Fields of a struct become keys of a dict, where letter case tells them apart.
-        if (key := ".".join((path[0].lower() if any_case else path[0], *path[1:]))) in seen:
+        # Fields of a struct become keys of a dict, where letter case tells them apart. So it does t from T.
+        if (key := ".".join((path[0].lower() if any_case and len(path[0]) > 1 else path[0], *path[1:]))) in seen:
             raise TillerError(f"{chunk.file} has two columns named '{key}'.")
         seen.add(key)
         header[".".join(path)] = path

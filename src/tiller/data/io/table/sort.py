@@ -1,11 +1,16 @@
 """The order that puts each episode's rows together and in time."""
 
+import shlex
+
 import numpy as np
 
 from tiller.core.errors import TillerError
 from tiller.core.trees import Array
-from tiller.data.io.table.clock_changes import steady_times
+from tiller.data.io.table.clock_changes import may_come_twice, steady_times
 from tiller.data.io.table.scan import Scan
+from tiller.data.io.table.time_columns import is_named_as_time
+
+_HOUR, _DAY = 3600, 86400
 
 
 def order_rows(scan: Scan, flagged: Array, source: str, notes: list[str]) -> tuple[Array | None, Array]:
@@ -15,7 +20,8 @@ def order_rows(scan: Scan, flagged: Array, source: str, notes: list[str]) -> tup
     """
     files = np.repeat(np.arange(len(scan.places.starts), dtype=np.int32), np.diff([*scan.places.starts, scan.rows]))
     rows = _Rows(scan, scan.arrays.get(("episode",), files), source)
-    order, last = rows.by_time(flagged, notes) if "time" in scan.parts else rows.by_id(notes)
+    times = rows.hear_witness(flagged, notes) or list(scan.clock.readings() if "time" in scan.parts else ())
+    order, last = rows.by_time(times, flagged, notes) if times else rows.by_id(notes)
     if "episode" in scan.parts and (crossing := (np.diff(_in(files, order)) != 0) & ~last[:-1]).any():
         row = _in(np.arange(scan.rows), order)[crossing.argmax() + 1]
         notes.append(
@@ -32,7 +38,7 @@ def _in(values: Array, order: Array | None) -> Array:
 class _Rows:
     def __init__(self, scan: Scan, groups: Array, source: str) -> None:
         self.scan, self.groups, self.source, self.closing = scan, groups, source, scan.arrays["closing",]
-        self.name = scan.parts.get("time", [""])[0]
+        self.name = "+".join(scan.parts.get("time", ()))
         self.together = bool((np.diff(groups) >= 0).all())  # Ids are numbered as they first appear.
 
     def id_of(self, row: int) -> str:
@@ -52,8 +58,37 @@ class _Rows:
         order = np.argsort(self.groups, kind="stable")
         return order, self.ends(order)
 
-    def by_time(self, flagged: Array, notes: list[str]) -> tuple[Array | None, Array]:
-        times, *others = self.scan.clock.readings()
+    def hear_witness(self, flagged: Array, notes: list[str]) -> list[Array]:
+        """The witness's times, if they show that the rows are out of order. It then becomes the table's time."""
+        if not (witness := self.scan.witness):
+            return []
+        name, is_named = witness.name, all(map(is_named_as_time, witness.names))
+        doubt = f"The rows keep the order of the file. If it is their time, use --columns.time {shlex.quote(name)}."
+        if witness.is_broken:
+            notes += [f"'{name}' looks like a time, but not all of it can be read. {doubt}"] * witness.is_trusted
+            return []
+        readings, order = list(witness.clock.readings()), np.argsort(self.groups, kind="stable")
+        inside = ~self.ends(order)[:-1] & ("episode" in self.scan.parts or ~flagged[:-1])
+        steps = [np.diff(times[order])[inside] for times in readings]
+        backward = [np.count_nonzero(each < 0) for each in steps]
+        is_reversed = all(backward) and any(np.count_nonzero(each > 0) < max(backward) / 2 for each in steps)
+        is_sure = witness.is_trusted and (is_reversed or (is_named and witness.clock.has_dates))
+        if self.scan.clock.has_no_days or (is_sure and all(backward)):  # A time of day is lost without its date.
+            self.scan.clock, self.scan.parts["time"], self.name = witness.clock, witness.names, name
+            if all(backward):
+                notes.append(f"'{name}' is taken as the time. To keep the order of the file, use --columns.time \"\".")
+            return readings
+        if not all(backward):
+            return []
+        if is_reversed:
+            notes.append(f"'{name}' runs backwards. {doubt}")
+        elif witness.clock.has_dates or (is_named and not witness.clock.has_no_days and "hour" not in name.lower()):
+            row = order[np.flatnonzero(inside)[(steps[0] < 0).argmax()] + 1]
+            notes.append(f"'{name}' goes back at {self.scan.places(row)}. {doubt}")
+        return []
+
+    def by_time(self, readings: list[Array], flagged: Array, notes: list[str]) -> tuple[Array | None, Array]:
+        times, *others = readings
         # Dates that can be read in several ways will do, if every way gives one order.
         if any((np.lexsort((other, self.groups)) != np.lexsort((times, self.groups))).any() for other in others):
             raise self.scan.clock.refuse_open_date()
@@ -82,7 +117,9 @@ class _Rows:
         groups, within, places = self.groups[order[:-1]], ~self.ends(order)[:-1], self.scan.places
         if not (moved := (np.diff(order) < 0) & within).any():
             return order
-        if self.scan.clock.has_no_days:
+        steps = np.diff(times)[np.diff(self.groups) == 0]
+        is_reversed = self.together and bool((steps <= 0).all())
+        if self.scan.clock.has_no_days and not (is_reversed and steps.min() > -_DAY / 2):
             raise TillerError(
                 f"{self.source}: '{self.name}' goes back at {places(order[moved.argmax()])}, and has no date to tell"
                 ' midnight from rows out of order. Add the date, or keep the order of the file with --columns.time "".'
@@ -92,13 +129,22 @@ class _Rows:
         if (tied := tied & np.isin(groups, groups[moved])).any():
             one, other = order[tied.argmax() :][:2]
             shared = f"the id '{self.id_of(one)}' and " if "episode" in self.scan.parts else ""
+            remedy = "Give each episode an id of its own (--columns.episode, --columns.separate-files)"
+            if self._are_copies(one, other):
+                remedy = "They hold the same values, so remove one if it was logged twice"
+            elif is_reversed:
+                remedy = 'If another column holds the rest of the time, name both, as in --columns.time "Date+Hour"'
+            elif self.scan.clock.is_local and not self.scan.timezone and may_come_twice(times[one]):
+                remedy = "If summer time ended then, name the zone with --columns.timezone"
             raise TillerError(
                 f"{self.source}: {places(one)} and {places(other)} share {shared}their '{self.name}', among rows that"
-                " are out of order. Give each episode an id of its own (--columns.episode, --columns.separate-files),"
-                ' or keep the order of the file with --columns.time "".'
+                f' are out of order. {remedy}, or keep the order of the file with --columns.time "".'
             )
         notes.append(f"The rows of some episodes were out of order, and are sorted by '{self.name}'.")
         return order
+
+    def _are_copies(self, one: int, other: int) -> bool:
+        return all(np.array_equal(values[one], values[other]) for values in self.scan.arrays.values())
 
     def _note_uneven_steps(self, times: Array, order: Array | None, last: Array, notes: list[str]) -> None:
         inside = ~last[:-1] & ~_in(self.closing, order)[1:]
@@ -115,4 +161,6 @@ class _Rows:
             if odd.any():
                 at = int(np.flatnonzero(inside)[odd.argmax()]) + 1
                 place = self.scan.places(at if order is None else order[at])
+                if self.scan.clock.is_local and not self.scan.timezone and steps[odd][0] == usual + _HOUR:
+                    remedy += " If summer time began there, name the zone with --columns.timezone."
                 notes.append(f"'{self.name}' {what} inside an episode at {odd.sum():,} rows, first {place}. {remedy}")

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import datetime
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -145,11 +145,21 @@ class Clock:
         )
 
 
-def date_with_time(date: Cells, time: Cells) -> Cells:
-    """Two columns as one. A spreadsheet may have given each date a time of midnight."""
-    days = pc.replace_substring_regex(date.text(), r"[ T]0?0:00(:00(\.0+)?)?$", "")
-    joined = pc.binary_join_element_wise(days, time.text(), pa.scalar(" ", pa.large_string()))
-    return dataclasses.replace(date, array=joined, name=f"{date.name}' with '{time.name}")
+def joined_times(columns: Sequence[Cells]) -> Cells:
+    """A date, or a year, a month and a day. Then a time of day, or an hour and any minute and second. All as one."""
+    if len(columns) == 1:
+        return columns[0]
+
+    def join(parts: Sequence[Any], separator: str) -> Any:
+        return pc.binary_join_element_wise(*parts, pa.scalar(separator, pa.large_string()))
+
+    # A spreadsheet may have given each date a time of midnight, and each whole number a decimal.
+    parts = [pc.replace_substring_regex(each.text(), r"^(\d+)[.,]0$", r"\1") for each in columns]
+    count = 3 if pc.match_substring_regex(parts[0], r"^\d{4}$").true_count else 1
+    joined = pc.replace_substring_regex(join(parts[:count], "-"), r"[ T]0?0:00(:00(\.0+)?)?$", "")
+    if clock := [pc.utf8_lpad(part, 2, "0") for part in parts[count:]]:
+        joined = join([joined, pc.replace_substring_regex(join(clock, ":"), r"^(\d\d)$", r"\1:00")], " ")
+    return dataclasses.replace(columns[0], array=joined, name="' with '".join(each.name for each in columns))
 
 
 def _midnight(day: str, order: str) -> float | None:
