@@ -1,5 +1,6 @@
 import re
 
+import numpy as np
 import pytest
 import tank
 import tomli_w
@@ -46,3 +47,27 @@ def test_mistakes_name_the_file_and_the_cure(changes, words, tmp_path):
     (tmp_path / "task.toml").write_text(tomli_w.dumps(tank.KEYS | changes))
     with pytest.raises(TillerError, match=f"task.toml: .*{re.escape(words)}"):
         Task.load(tmp_path / "task.toml")
+
+
+TYPED = """
+history = "4"
+reward = "\u2013abs(x \u2212 1) \u00d7 2"
+keep = "mode == \u201cAUTO\u201d or mode == 'A\u2013B'"
+measurements = { x = "PV" }
+signals = { mode = "MODE" }
+actions = { u = { column = "OP", low = "0", high = "2.5" } }
+"""
+
+
+def test_a_task_that_went_through_a_word_processor_means_the_same(tmp_path):
+    (path := tmp_path / "task.toml").write_text(TYPED, encoding="utf-8")
+    task = Task.load(path)
+    assert (task.history, task.actions["u"].low, task.actions["u"].high) == (4, 0, 2.5)
+    assert task.expressions["reward"].evaluate(lambda name, shift: np.array([4.0])).tolist() == [-6]
+    assert task.words == {"mode": {"AUTO", "A\u2013B"}}
+
+
+def test_a_character_that_only_looks_like_a_space_is_named(tmp_path):
+    (path := tmp_path / "task.toml").write_text(TYPED.replace("history = ", "history =\u00a0"), encoding="utf-8")
+    with pytest.raises(TillerError, match=r"line 2.*history =.*no-break space"):
+        Task.load(path)

@@ -4,6 +4,7 @@ import ast
 import functools
 import itertools
 import operator
+import re
 import textwrap
 import unicodedata
 import warnings
@@ -38,11 +39,18 @@ _COMPARISONS = _ORDERINGS | {ast.Eq: operator.eq, ast.NotEq: operator.ne}
 _SHIFTS = {"next": 1, "prev": -1}
 _ARGUMENTS = {"abs": 1, "min": 2, "max": 2, "clip": 3, "sqrt": 1, "exp": 1, "log": 1, "tanh": 1, "next": 1, "prev": 1}
 _HINTS = {ast.BitXor: " Write a power as **.", ast.BitAnd: " Write `and`.", ast.BitOr: " Write `or`."}
+_TYPESET = str.maketrans("\u2013\u2212\u00d7\u201c\u201d\u2018\u2019\u00a0", "--*\"\"'' ")
 
 
 def fold(text: str) -> str:
     """Text without its letter case, Unicode form or spacing, none of which tells two tags or two modes apart."""
     return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+
+
+def _as_typed(text: str) -> str:
+    """Without the dashes, quotes and spaces that a word processor puts in. Words in quotes stay as they are."""
+    pieces = re.split(r"""("[^"]*"|'[^']*')""", text)
+    return "".join(piece if at % 2 else piece.translate(_TYPESET) for at, piece in enumerate(pieces))
 
 
 class Expression:
@@ -98,7 +106,7 @@ class Expression:
         try:
             with warnings.catch_warnings(action="ignore"):
                 # The brackets let an expression run over several lines.
-                return ast.parse(f"({self.text}\n)", mode="eval").body
+                return ast.parse(f"({_as_typed(self.text)}\n)", mode="eval").body
         except (RecursionError, MemoryError):
             self._refuse_depth()
         except (SyntaxError, ValueError) as error:

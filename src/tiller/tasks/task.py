@@ -90,6 +90,7 @@ class Task:
     def __post_init__(self) -> None:
         settled: dict[str, Any] = {role: _tags(role, getattr(self, role)) for role in ROLES}
         settled |= {"period": _seconds(self.period), "limits": _texts("limits", self.limits, MOST_LIMITS)}
+        settled |= {key: _unquoted(getattr(self, key)) for key in ("history", "episode")}
         if self.time is not None and not isinstance(self.time, str):
             settled["time"] = _texts("time", self.time, 6) or None
         for key, value in settled.items():
@@ -272,6 +273,7 @@ def _tag(role: str, name: str, entry: Any) -> Tag:
     for key, value in values.items():
         require_known(key, ("column", "unit", "low", "high", *_EXTRA_KEYS.get(role, ())), f"a key of {place}")
         is_text = key in ("column", "unit", "of")
+        value = value if is_text else _unquoted(value)
         if not (isinstance(value, str) if is_text else _is_number(value)):
             raise TillerError(f"{place}.{key} must be {'text in quotes' if is_text else 'a number'}, not {value!r}.")
         values[key] = value if is_text else float(value)
@@ -288,6 +290,13 @@ def _tag(role: str, name: str, entry: Any) -> Tag:
     if not low <= values.get("fallback", low) <= high:
         raise TillerError(f"{place}.fallback must lie from low to high.")
     return Tag(**values)
+
+
+def _unquoted(value: Any) -> Any:
+    """A number that was typed in quotes, as that number."""
+    if not isinstance(value, str) or not re.fullmatch(r"-?\d{1,30}(\.\d+)?", value):
+        return value
+    return float(value) if "." in value else int(value)
 
 
 def _is_number(value: Any) -> bool:
