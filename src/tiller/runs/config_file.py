@@ -59,6 +59,10 @@ def inherited_columns(record: Mapping[str, Any], data: DataSource | None, given:
     if then and now:
         old, new = ({path.suffix.lower() for path in paths} for paths in (then, now))
         if then == now or (not changes and "" not in old and old == new):
+            parts = record.get("column_order", {})
+            if parts.get("time") in (["T"], ["t"]) and "*" in record["columns"]["observation"]:
+                # It may now be taken for a reading, which the policy lacks.
+                changes.setdefault("observation", parts["observation"])
             return Columns(**record["columns"] | changes)
     return given or Columns()
 

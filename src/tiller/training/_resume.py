@@ -1,5 +1,6 @@
 """`resume`: carry on a run from its newest whole checkpoint."""
 
+import dataclasses
 import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -20,6 +21,7 @@ from tiller.runs.options import OPTION_NAMES, TrainOptions, recorded_options, re
 from tiller.runs.run import Run, RunSource, locked
 from tiller.training.build_phases import build_phases
 from tiller.training.distributed.data_parallel import process_group, require_same_config
+from tiller.training.first_release import columns_as_first_read
 from tiller.training.fit import fit, run_config
 from tiller.training.hooks.callbacks import Callback
 from tiller.training.inputs import Inputs, load_inputs
@@ -84,6 +86,7 @@ def resume(
         data, env = _data(record, data), _env(record, env)
         config = read_config(record, agent, encoder)
         require_consistent(options, type(config), has_data=data is not None, has_env=env is not None)
+        options = dataclasses.replace(options, columns=columns_as_first_read(data, options.columns, record))
         with open_runtime(options) as runtime:
             inputs = load_inputs(data, env, options, record)
             if inputs.dataset and inputs.fingerprint != record["fingerprint"]:

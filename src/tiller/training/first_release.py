@@ -1,0 +1,40 @@
+"""Resuming a run whose table was read by the rules of release 0.1.0."""
+
+import contextlib
+import itertools
+import logging
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from tiller.core import TillerError
+from tiller.data import Columns, Dataset
+from tiller.data.io.load import DataSource, as_dataset
+
+_log = logging.getLogger("tiller")
+
+
+def columns_as_first_read(data: DataSource | None, columns: Columns, record: Mapping[str, Any]) -> Columns:
+    """The options under which today's reader gives the steps that the run began with, as its fingerprint shows.
+
+    That release knew the time by its name alone, took local times for UTC, kept totals, and never asked about a mark.
+    """
+    parts = record.get("column_order")
+    if data is None or isinstance(data, Dataset) or not parts or record.get("task") or "decimal" in record["columns"]:
+        return columns
+    then = replace(
+        columns, time="+".join(sorted(parts.get("time", ()), key=str.lower)), timezone="UTC", keep_totals=True
+    )
+    readings = (columns, then, replace(then, decimal="point"), replace(then, decimal="comma"))
+    for reading, time_limit in itertools.product(readings, ("auto", "none", "longest")):
+        with contextlib.suppress(TillerError):
+            candidate = replace(reading, time_limit=time_limit)  # type: ignore[arg-type]
+            if as_dataset(data, candidate).fingerprint != record["fingerprint"]:
+                continue
+            if reading is not columns:
+                _log.warning(
+                    "This run goes on with its logs as they were first read, but a new run would read them otherwise."
+                    " See how with tiller inspect."
+                )
+            return candidate
+    return columns
