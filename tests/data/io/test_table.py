@@ -69,7 +69,7 @@ def test_a_file_as_people_save_it_reads_like_the_clean_one(read, form):
         (CLEAN.replace("0.25", "off"), "'off' in data row 1 and '-0.5' in data row 2"),
         (CLEAN.replace(",2,1", ",2,maybe"), "'terminated' holds 'maybe' in data row 2, where a flag"),
         (CLEAN.replace("-0.5,2,1", ",,0") + "2,0,0,0,0\n1,0,0,0,0\n", "are empty in data row 2"),
-        (CLEAN + "Total,1291.5,0.5,0.5,1,\n", "data row 4 has 6 cells"),
+        (CLEAN + "3,1291.5,0.5,0.5,1,\n", "data row 4 has 6 cells"),
         (CLEAN.replace("21", '"21'), "data row 2 has 2 cells"),
         ("obs;action;reward;done\n1.250;1;1;1\n", "'1.250'.*no cell shows whether"),
         ("obs,action,reward\nyes,0,0\nno,0,0\nunknown,0,0\n", "holds 'unknown' in data row 3"),
@@ -270,7 +270,7 @@ def test_a_bad_cell_far_down_a_large_file_is_found_by_its_row(read):
         read("obs,action,reward,note\n" + row * 5000 + "ERR,0.5,1,x\n" + row)
 
 
-@pytest.mark.parametrize("cell", ["NaN", "inf", "NA", "n/a", "null", "#DIV/0!", "Total", "about 2"])
+@pytest.mark.parametrize("cell", ["NaN", "inf", "NA", "n/a", "null", "#DIV/0!", "oops", "about 2"])
 def test_a_missing_or_stray_id_is_refused(read, cell):
     with pytest.raises(TillerError, match=rf"\.csv: column 'episode' holds '{re.escape(cell)}' in data row 3"):
         read(CLEAN.replace("\n2,", f"\n{cell},"))

@@ -17,6 +17,7 @@ from tiller import TillerError
 TABLE = tank.rows(120)
 TABLE[40][1], TABLE[70][4] = "Bad", "I/O Timeout"
 UNITS = ["", "%", "%", "%", "m³/h", ""]
+BROKEN = ["Time", "LIC1.PV\n[%]", *tank.HEADER[2:]]
 LONG = {"long": {"tag": "Tag", "value": "Value"}}
 
 
@@ -117,6 +118,10 @@ SAVED = {
     "overlapping files": (overlapping_files, {}),
     "a file for each tag": (a_file_for_each_tag, {}),
     "a bare gz": (packed, {}),
+    "a line break in a header cell": (
+        lambda folder: tank.write(folder / "log.csv", TABLE, BROKEN),
+        {},
+    ),
     "compact dates": (timed(lambda time: f"{time:%Y%m%dT%H%M%S}"), {}),
     "dates as in file names": (timed(lambda time: f"{time:%Y-%m-%d_%H-%M-%S}"), {}),
     "a named zone": (timed(lambda time: f"{time} CET"), {}),

@@ -19,6 +19,7 @@ from tiller.data.io.table.chunk import Chunk
 from tiller.data.io.table.column_roles import bare_name, is_done, is_usual
 from tiller.data.io.table.decimal_marks import DecimalMarks
 from tiller.data.io.table.parse_values import Cells
+from tiller.data.io.table.pivot import TAG, VALUE
 from tiller.data.io.table.time_columns import date_columns, is_named_as_time, is_reading
 from tiller.data.io.table.timestamps import Clock
 from tiller.data.plant.logged_episodes import MARKERS
@@ -30,8 +31,6 @@ from tiller.tasks.task import MOST_TAGS
 
 _SAMPLE, _MOST_WORDS = 2000, 12
 _CLOCK = re.compile(r"(elapsed|date|unix|epoch)?[\W_]?(time(stamp)?|zeit|temps)([\W_]\w+)?|t|ts|sec(ond)?s?|elapsed")
-_TAG = re.compile(r"(tag|point|variable|item|signal|sensor|parameter|channel)?[\W_]?(name|id)?")
-_VALUE = re.compile(r"(v|val|value|reading|wert)|.*[\W_]value")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -144,10 +143,10 @@ def _time_columns(head: Mapping[str, Cells], context: ReadContext) -> tuple[str,
 
 def _long_columns(head: Mapping[str, Cells]) -> dict[str, str] | None:
     tags = [name for name, cells in head.items() if cells.is_text and not _kind(cells)]
-    values = [name for name in head if _VALUE.fullmatch(bare_name(name))]
+    values = [name for name in head if VALUE.fullmatch(bare_name(name))]
     if len(head) == 2 and len(tags) == 1:
         return {"tag": tags[0], "value": next(name for name in head if name != tags[0])}
-    tags = [name for name in tags if _TAG.fullmatch(bare_name(name))]
+    tags = [name for name in tags if TAG.fullmatch(bare_name(name))]
     return {"tag": tags[0], "value": values[0]} if tags and values else None
 
 

@@ -68,6 +68,7 @@ def find_files(path: Path, notes: list[str]) -> list[Path]:
         return [path]
     if path.is_dir():
         found = [each for each in path.rglob("*") if not is_hidden(each.relative_to(path))]
+        _note_hidden((each.relative_to(path) for each in path.rglob("*") if each.is_file()), path, notes)
     elif is_pattern(path):
         found = list(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207 (the pattern may be absolute)
     else:
@@ -88,7 +89,8 @@ def plain_files(paths: Iterable[Path], scratch: Path | None, notes: list[str]) -
     for path in paths:
         if (suffix := path.suffix.lower()) == ".zip":
             with refusing_damage(str(path)), zipfile.ZipFile(path) as archive:
-                members = (PurePath(each.filename) for each in archive.infolist() if not each.is_dir())
+                members = [PurePath(each.filename) for each in archive.infolist() if not each.is_dir()]
+                _note_hidden(members, path, notes)
                 shown = sorted((each for each in members if not is_hidden(each)), key=natural_order)
                 require_modest_archive(archive, path, str(path))
                 logs = _likeliest(list(filter(_kind, shown)))
@@ -165,6 +167,14 @@ def _likeliest(logs: list[_AnyPath]) -> list[_AnyPath]:
 def is_hidden(path: PurePath) -> bool:
     """Spark, macOS and spreadsheets leave such files beside a log."""
     return any(part.startswith((".", "_", "~$")) for part in path.parts)
+
+
+def _note_hidden(paths: Iterable[PurePath], folder: Path, notes: list[str]) -> None:
+    """Only those that may be logs. The locks and shadows that programs keep of open files are none."""
+    hidden = [each for each in paths if is_hidden(each) and kind_of(each) and not each.name.startswith(("._", "~$"))]
+    if hidden:
+        names = listed(sorted(hidden, key=natural_order))
+        notes.append(f"These files in {folder} are not read, since a name starts with . or _: {names}.")
 
 
 def natural_order(path: PurePath) -> list[Any]:

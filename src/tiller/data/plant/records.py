@@ -18,13 +18,12 @@ from tiller.data.io.episodes import ReadContext
 from tiller.data.io.table.chunk import Chunk
 from tiller.data.io.table.decimal_marks import DecimalMarks
 from tiller.data.io.table.parse_values import Cells
+from tiller.data.io.table.pivot import QUALITY
 from tiller.data.io.table.scan import RowLocations, header_of
 from tiller.data.io.table.timestamps import Clock, joined_times
 from tiller.data.plant.columns import ColumnIndex, unit_in_name
 from tiller.data.plant.values import BAD, as_codes, as_numbers
 from tiller.tasks.expressions import fold
-
-_QUALITY = ("quality", "status")
 
 
 class Series(NamedTuple):
@@ -91,7 +90,7 @@ class Records:
         if self._layout.time:
             self._add_times([cells(column) for column in self._layout.time], chunk)
         if long := self._layout.long:
-            quality = next((cells(name) for name in _QUALITY if self._columns.find(name)), None)
+            quality = next((cells(name) for name in QUALITY if self._columns.find(name)), None)
             self._add_long(cells(long["tag"]), cells(long["value"]), quality)
         else:
             self.available |= dict.fromkeys(arrays)

@@ -1,6 +1,7 @@
 """Text tables, as people, historians and spreadsheets save them."""
 
 import contextlib
+import csv
 import dataclasses
 import re
 import shutil
@@ -13,10 +14,12 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from tiller.core.errors import TillerError
+from tiller.core.messages import listed
 from tiller.core.text import text_encoding
 from tiller.data.io import limits
 from tiller.data.io.episodes import ReadContext
 from tiller.data.io.files import File, scratch_file
+from tiller.data.io.formats.extra_rows import ExtraRows
 from tiller.data.io.table.chunk import Chunk
 from tiller.data.io.table.header import Header, find_header, row_too_long
 
@@ -44,18 +47,25 @@ def read_rows(file: File, header: Header, context: ReadContext) -> Iterator[Chun
     """Every cell stays text here, so that no type is guessed from the first rows."""
     named = [(at, name) for at, name in enumerate(header.names) if name]
     mark = {",": None, ";": ","}.get(header.separator, ".")
-    for row in header.skipped:
+    if header.titles:
+        titles = listed((repr(title[:50]) for title in header.titles), 3)
+        context.notes.append(f"These lines above the header of {file.name} are not read: {titles}.")
+    for row in (", ".join(filter(None, row)) for row in header.units_rows):
         context.notes.append(f"A row under the header of {file.name} is taken as units, and not as data: {row[:100]}.")
-    yield Chunk(
-        file=file.name, columns=[((name,), pa.nulls(0)) for _, name in named], decimal_mark=mark, units=header.units
+    empty = pa.nulls(0)
+    chunk = Chunk(
+        file=file.name, columns=[((name,), empty) for _, name in named], decimal_mark=mark, units=header.units
     )
-    nameless = [at for at, name in enumerate(header.names) if at and not name]  # The first may be a pandas index.
+    yield chunk
+    nameless = [at for at, name in enumerate(header.names) if not name]
+    extra = ExtraRows(header, file.name, context.columns.keep_totals)
     try:
-        for batch in _batches(file, header, context):
-            for at in [at for at in nameless if pc.any(pc.match_substring_regex(batch[at], r"\S")).as_py()]:
+        for batch in _batches(file, header, extra, context):
+            for at in [at for at in nameless if _holds_anything(batch[at], may_be_index=not at)]:
                 nameless.remove(at)
                 context.notes.append(f"Column {at + 1} of {file.name} is not used, since it has no name. Give it one.")
-            yield Chunk(file=file.name, columns=[((name,), batch[at]) for at, name in named], decimal_mark=mark)
+            yield dataclasses.replace(chunk, columns=[((name,), batch[at]) for at, name in named])
+        context.notes += extra.notes()
     except pa.ArrowInvalid as error:
         if "UTF8" in str(error):
             raise _mixed_encodings(file) from None
@@ -74,19 +84,26 @@ def _rewrite_with_tabs(file: File, header: Header, tabbed: File) -> Header:
     return dataclasses.replace(header, names=names, separator="\t", size=0)
 
 
-def _batches(file: File, header: Header, context: ReadContext) -> Iterator[Any]:
-    """Under a task, a few rows of another width, such as a footer or a line cut short, are counted and left out."""
+def _batches(file: File, header: Header, extra: ExtraRows, context: ReadContext) -> Iterator[Any]:
+    """Under a task, a few rows of another width, such as a line cut short, are counted and left out."""
     if header.size == file.path.stat().st_size:
         return
     separator, ragged, rows = header.separator, list[Any](), 0
+    refusals = list[TillerError]()
 
     def too_ragged(among: int) -> bool:
         return len(ragged) > (0 if context.tags is None else max(_FEW_RAGGED, _RAGGED_SHARE * among))
 
     def on_ragged(row: Any) -> str:
-        if row.text.replace(separator, "").strip():
-            ragged.append(row)
         unclosed = '"' in row.text and "\n" in row.text.strip()
+        try:
+            if unclosed or not extra.takes(next(csv.reader([row.text], delimiter=separator), [])):
+                ragged.append(row)
+        except csv.Error:
+            ragged.append(row)
+        except TillerError as error:  # Arrow would swallow it.
+            refusals.append(error)
+            return "error"
         return "error" if unclosed or too_ragged((row.number or 0) + 100_000) else "skip"
 
     names = list(map(str, range(len(header.names))))
@@ -102,8 +119,10 @@ def _batches(file: File, header: Header, context: ReadContext) -> Iterator[Any]:
             ):
                 _require_closed_quotes(batch, separator, file)
                 rows += len(batch)
-                yield _without_blank_rows(batch)
+                yield extra.without(batch)
         except pa.ArrowInvalid as error:
+            if refusals:
+                raise refusals[0] from None
             if "straddling" in str(error):
                 raise row_too_long(file) from None
             if ragged and "Expected" in str(error):
@@ -126,13 +145,9 @@ def _mixed_encodings(file: File) -> TillerError:
     return TillerError(f"{file.name} does not keep to the text encoding that it starts in. Save it as CSV UTF-8.")
 
 
-def _without_blank_rows(batch: Any) -> Any:
-    blank = None
-    for column in batch.columns:
-        empty = pc.equal(pc.binary_length(pc.ascii_trim_whitespace(column)), 0)
-        if not (blank := empty if blank is None else pc.and_(blank, empty)).true_count:
-            return batch
-    return batch.filter(pc.invert(blank))
+def _holds_anything(column: Any, may_be_index: bool) -> bool:
+    """pandas numbers the rows in a first column with no name."""
+    return bool(pc.match_substring_regex(column, r"[^\s\d]" if may_be_index else r"\S").true_count)
 
 
 def _require_closed_quotes(batch: Any, separator: str, file: File) -> None:

@@ -16,7 +16,7 @@ from tiller.data.io.files import File, refusing_damage, require_modest_archive, 
 from tiller.data.io.formats.delimited import read_rows
 from tiller.data.io.table.chunk import Chunk
 from tiller.data.io.table.decimal_marks import MARKS
-from tiller.data.io.table.header import find_header
+from tiller.data.io.table.header import Header, find_header
 
 
 def read_workbook(file: File, context: ReadContext) -> Iterator[Chunk]:
@@ -29,7 +29,7 @@ def read_workbook(file: File, context: ReadContext) -> Iterator[Chunk]:
             raise TillerError(f"{file.name} is empty.")
         headers = {name: find_header(sheet, context, ",") for name, sheet in sheets.items()}
         best = headers[max(sheets, key=lambda name: (headers[name].matches, sheets[name].path.stat().st_size))]
-        logs = [name for name, header in headers.items() if header.names == best.names or header.matches > 1]
+        logs = [name for name, header in headers.items() if _folded(header) == _folded(best) or header.matches > 1]
         if others := [name for name in sheets if name not in logs]:
             context.notes.append(f"These sheets of {file.name} have other columns, and are not read: {listed(others)}.")
         for name in logs:
@@ -53,6 +53,10 @@ def _sheets_as_csv(file: File, context: ReadContext, scratch: contextlib.ExitSta
         raise TillerError(
             f"{file.name} cannot be read as a workbook: {error}. If it is text, end its name in .csv."
         ) from None
+
+
+def _folded(header: Header) -> set[str]:
+    return {name.lower() for name in header.names if name}
 
 
 def _as_typed(cell: Any, mark: str) -> Any:

@@ -41,7 +41,7 @@ class Ids:
         worded = np.array([not _WHOLE.fullmatch(name) for _, name in self._numbers])
         if not worded.any():
             return
-        rows = np.bincount(numbers)
+        rows = np.bincount(numbers, minlength=len(worded))
         if (stray := worded & (rows == 1)).any() and rows[worded].sum() < rows[~worded].sum():
             raise TillerError(
                 f"{source}: column '{column}' holds '{self.name(int(stray.argmax()))[:60]}' in"

@@ -12,9 +12,11 @@ from tiller.data.io.episodes import ReadContext
 from tiller.data.io.files import File
 from tiller.data.io.table.column_roles import bare_name, names_reward
 from tiller.data.io.table.episode_ids import MISSING
+from tiller.data.io.table.pivot import TAG, VALUE
 
 _HEADER_WITHIN, _MOST_LINES_IN_HEADER, _MOST_UNIT_ROWS = 50, 1000, 3
 _FEWEST_LINES, _SAMPLE_CHARACTERS = 6, 2**20
+_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _VALUE = re.compile(r"[-+\N{MINUS SIGN}\[ ]*[.,]?\d(?!/[a-z]+$|0\^).*|.*\d:\d\d.*", re.DOTALL)
 
 
@@ -28,14 +30,18 @@ class Header:
     """How many bytes come before the data."""
     matches: int
     """How many of the names are ones that the reader was looking for."""
-    skipped: list[str]
+    titles: list[str]
+    """The lines above the header."""
+    units_rows: list[list[str]]
     """The rows of words between the header and the data."""
+    first_rows: list[list[str]]
 
 
 def find_header(file: File, context: ReadContext, separators: str = ";\t|, ") -> Header:
     """The header is the line with most of the columns wanted, and failing that with the most names and no numbers."""
     lines = _first_lines(file)
     wanted = set(map(bare_name, context.tags or ()))
+    actions = {name.lower() for name in context.columns.action or ("action", "actions")}
 
     def record(at: int, separator: str) -> tuple[list[str], int]:
         """The cells that start at a line, and the line after them. A quoted cell may hold line breaks."""
@@ -49,7 +55,8 @@ def find_header(file: File, context: ReadContext, separators: str = ";\t|, ") ->
 
     def matches(cells: list[str]) -> int:
         if context.tags is None:
-            return any(names_reward(name, context.columns) for name in cells)
+            is_long = all(any(kind.fullmatch(name.lower()) for name in cells[:12] if name) for kind in (TAG, VALUE))
+            return is_long or any(names_reward(name, context.columns) or name.lower() in actions for name in cells)
         return len(wanted.intersection(map(bare_name, cells)))
 
     def likeness(place: tuple[int, str]) -> tuple[int, ...]:
@@ -78,13 +85,18 @@ def find_header(file: File, context: ReadContext, separators: str = ";\t|, ") ->
     if len(worded) > _MOST_UNIT_ROWS or len(worded) == len(rows):
         worded = []
     units = min(worded, key=lambda row: len("".join(row)), default=[])  # The longer rows are descriptions.
+    data = rows[len(worded) :]
+    if names[:1] == [""] and data and _ISO_DATE.match(data[0][0]) and "index" not in map(str.lower, names):
+        names[0] = "index"  # pandas leaves an index of dates without a name.
     return Header(
-        names=names if separator == " " else _as_wide_as(rows[len(worded) :], names),
+        names=names if separator == " " else _as_wide_as(data, names),
         units={name: unit.strip("[]()") for name, unit in zip(names, units, strict=False) if name and unit},
         separator=separator,
         size=len("".join(lines[: ends[len(worded)]]).encode()),
         matches=matches(names),
-        skipped=[", ".join(filter(None, row)) for row in worded],
+        titles=[title for line in lines[:at] if (title := line.strip(f'\ufeff{separator}" \t\r\n'))],
+        units_rows=worded,
+        first_rows=data[:5],
     )
 
 

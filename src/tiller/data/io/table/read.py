@@ -17,6 +17,7 @@ from tiller.data.io.episodes import ReadContext, StepArrays, split_into_episodes
 from tiller.data.io.layouts import LAYOUTS, Layout, guess_layout, is_one_hot
 from tiller.data.io.table.chunk import Chunk, peek
 from tiller.data.io.table.column_roles import is_done
+from tiller.data.io.table.pivot import ADVICE, find_long_columns, pivot
 from tiller.data.io.table.scan import FLAGS, Scan
 from tiller.data.io.table.sort import order_rows
 from tiller.data.io.table.words import one_hot, one_hot_names
@@ -26,6 +27,12 @@ from tiller.data.spec_matching import conform_to_specs, recorded_specs
 def read_table(chunks: Iterable[Chunk], context: ReadContext, *, blank_flags: bool = False) -> Dataset:
     """With `blank_flags`, any row may lack its flags and its time, and not only one that closes an episode."""
     first, chunks = peek(chunks, context.source)
+    if long := find_long_columns(first, context):
+        wide = pivot(chunks, long, context)
+        try:
+            return read_table([wide], context)
+        except TillerError as error:
+            raise TillerError(f"{error} {ADVICE}") from None
     scan = Scan(first, context, blank_flags)
     scan.read(chunks)
     for name, words in scan.words.items():

@@ -2,6 +2,7 @@
 
 import bisect
 import functools
+import itertools
 import re
 import unicodedata
 from collections import defaultdict
@@ -13,6 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from tiller.core.errors import TillerError
+from tiller.core.messages import listed
 from tiller.core.trees import Array
 from tiller.data.action_spaces import loosely
 from tiller.data.io import limits
@@ -29,7 +31,7 @@ from tiller.data.io.table.timestamps import Clock, joined_times
 from tiller.data.io.table.words import holds_words, word_numbers
 
 FLAGS = ("terminated", "truncated", "episode_start")
-_COLUMNS_AT_ONCE = 128
+_COLUMNS_AT_ONCE, _FEWEST_SUMMED = 128, 6
 _WORD = re.compile(r"(?!(nan|inf|infinity)$)[^\W\d_]", re.IGNORECASE)
 
 
@@ -88,8 +90,27 @@ class Scan:
             self._fill(key)
         self.arrays = {key: array.finish() for key, array in self._growing.items()}
         self._growing.clear()
+        if not (self._context.columns.keep_totals or self.first.is_episode or self.first.record):
+            self._drop_totals()
         for column in self.parts.get("episode", ()):
             self.ids.require_no_stray(self.arrays["episode",], column, self._context.source, self.places)
+
+    def _drop_totals(self) -> None:
+        """A file's last row may hold the sums or the means of the others, with no label to say so."""
+        starts = self.places.starts
+        numbers = [each for (part, *_), each in self.arrays.items() if part in ("observation", "action", "reward")]
+        spans = itertools.pairwise([*starts, self.rows])
+        totals = [end - 1 for start, end in spans if _ends_in_totals([each[start:end] for each in reversed(numbers)])]
+        if totals:
+            self._context.notes.append(
+                f"The sums or means of the rows above are left out: {listed(map(self.places, totals), 3)}. To read such"
+                " rows as data, add --columns.keep-totals."
+            )
+            self.arrays = {key: np.delete(values, totals, 0) for key, values in self.arrays.items()}
+            self.rows -= len(totals)
+            for clock in (self.clock, *([self.witness.clock] if self.witness else ())):
+                clock.dropped = totals
+            starts[:] = (starts - np.searchsorted(totals, starts)).tolist()
 
     def is_vector(self, part: str) -> bool:
         """Whether the part is plain columns of one number each."""
@@ -262,6 +283,15 @@ class Scan:
                     f" {remedy}."
                 )
         return self.labels.setdefault(label, len(self.labels))
+
+
+def _ends_in_totals(arrays: list[Array]) -> bool:
+    if len(arrays[0]) < _FEWEST_SUMMED:
+        return False
+    for summary in (np.sum, np.mean):
+        if all(np.allclose(each[-1], summary(each[:-1], 0, np.float64), 1e-6, 0) for each in arrays):
+            return sum(bool(each[-1].any() and (each[:-1] != each[0]).any()) for each in arrays) > 1
+    return False
 
 
 def header_of(chunk: Chunk, any_case: bool = True) -> dict[str, tuple[str, ...]]:

@@ -56,6 +56,8 @@ class Clock:
         self.is_zoned, self.has_dates = False, False
         self.open_date = ""
         """A date that can be read in more than one way, and its place."""
+        self.dropped = list[int]()
+        """Rows that turned out to be no data."""
 
     def add(self, cells: Cells, excused: Array) -> None:
         codes = np.zeros(len(excused), np.int32)
@@ -84,6 +86,8 @@ class Clock:
         """The times, once for each different way to read all the dates. NaN stands for an empty cell."""
         seconds, codes = np.concatenate(self._seconds), np.concatenate(self._codes)
         self._seconds, self._codes = [], []
+        if self.dropped:
+            seconds, codes = np.delete(seconds, self.dropped), np.delete(codes, self.dropped)
         for days in dict.fromkeys(map(tuple, self._days.values())):
             yield seconds + np.array(days)[codes] if len(days) > 1 else seconds
 
