@@ -4,6 +4,7 @@ from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
 import numpy as np
+import pandas as pd
 import pytest
 import tank
 
@@ -70,6 +71,7 @@ def test_the_hours_of_a_day_are_ordered_where_each_date_is_an_episode(tmp_path):
 @pytest.mark.parametrize(
     ("name", "cells", "warning"),
     [
+        ("created_at", ["", "2024-01-20 10:01", "2024-01-20 10:00"], "'created_at' runs backwards"),
         ("lap", [40, 30, 20, 10], "'lap' runs backwards"),
         ("time_s", [1, 2, 0, 1], "'time_s' goes back at data row 3"),
         ("serviced", ["2024-01-20", "2024-01-13", "2024-01-25", "2024-01-26"], "'serviced' goes back at data row 2"),
@@ -165,3 +167,18 @@ def test_two_swapped_rows_in_that_night_are_no_change_of_the_clock(tmp_path):
 def test_equal_times_among_rows_out_of_order_get_the_advice_that_fits(tmp_path, clocks, order, advice):
     with pytest.raises(TillerError, match=advice):
         read(write(tmp_path, "time", clocks, order))
+
+
+def test_hours_that_run_backwards_through_midnight_are_not_sorted(tmp_path):
+    with pytest.raises(TillerError, match="'Hour' runs backwards and starts again"):
+        read(write(tmp_path, "Hour", [[hour % 24] for hour in range(20, 30)], range(10)[::-1]))
+
+
+def test_a_nameless_index_that_counts_down_is_reported(tmp_path):
+    assert warned(read(write(tmp_path, "", [[0], [1], [2]], [2, 1, 0])), "has no name, and runs backwards")
+
+
+def test_a_frame_is_ordered_by_an_index_of_dates_or_by_durations():
+    frame = pd.DataFrame({"obs": [2, 1, 0], "action": 0.5, "reward": 1})
+    assert order_of(read(frame.set_index(pd.DatetimeIndex(HOURS[2::-1])))) == [0, 1, 2]
+    assert order_of(read(frame.assign(elapsed=pd.to_timedelta([9, 5, 0], "s")))) == [0, 1, 2]

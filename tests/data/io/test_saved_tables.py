@@ -208,3 +208,29 @@ def test_totals_with_no_label_are_left_out_of_each_file(last, tmp_path):
     data = tiller.load_dataset(tmp_path, columns=Columns(separate_files=True))
     assert data.returns.tolist() == [10, 26, 10, 26] and warned(data, "rows above are left out: data row 9 of")
     assert data.locate(8).startswith("data row 1 of")
+
+
+def test_a_total_is_known_by_a_label_in_any_column(tmp_path):
+    table = [*([*row[1:], ""] for row in STEPS), [13.5, 0.4, 36, "Total"]]
+    assert tiller.load_dataset(text(table, [*STEP_HEADER[1:], "note"])(tmp_path)).returns.tolist() == [36]
+
+
+def test_small_numbers_that_add_up_by_chance_are_data(tmp_path):
+    table = [[each, each, 0] for each in (0, 0, 0, 0, 1, 1)]
+    assert tiller.load_dataset(text(table, STEP_HEADER[1:])(tmp_path)).steps == 6
+
+
+@pytest.mark.parametrize("row", [["MAX", 0.5, 1], ["NaN", "", ""]])
+def test_a_bad_cell_does_not_make_its_row_a_remark(row, tmp_path):
+    with pytest.raises(TillerError, match=f"holds '{row[0]}' in data row 2"):
+        tiller.load_dataset(text([[1, 0.5, 1], row, [2, 0.5, 1]], STEP_HEADER[1:])(tmp_path))
+
+
+def test_ids_that_look_like_comments_are_ids(tmp_path):
+    table = [[f"# {1 + at // 4}", *row[1:]] for at, row in enumerate(STEPS)]
+    assert tiller.load_dataset(text(table, STEP_HEADER)(tmp_path)).returns.tolist() == [10, 26]
+
+
+def test_a_long_log_is_known_by_its_shape_under_other_names(tmp_path):
+    data = tiller.load_dataset(text(long_rows(), ["Messstelle", "Zeit", "Messwert"])(tmp_path), columns=COLUMNS)
+    assert data.rewards.tolist() == [-at for at in range(8)]

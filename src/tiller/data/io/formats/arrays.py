@@ -153,6 +153,8 @@ def _frame_columns(frame: Any, source: str) -> list[Column]:
         named = list(zip(table.column_names, table.columns, strict=True))
     else:
         # pandas goes a column at a time, since one of mixed types would stop the rest.
+        if frame.index.names == [None] and frame.index.dtype.kind == "M" and "index" not in frame.columns:
+            frame = frame.rename_axis("index")  # Its dates may show that the rows are newest first.
         index = [name for name in frame.index.names if name is not None and name not in frame.columns]
         named = [(name, _from_pandas(cells)) for name, cells in (frame.reset_index(index) if index else frame).items()]
     return [column for name, cells in named for column in make_columns({name: cells}, source)]

@@ -52,6 +52,11 @@ def read_rows(file: File, header: Header, context: ReadContext) -> Iterator[Chun
         context.notes.append(f"These lines above the header of {file.name} are not read: {titles}.")
     for row in (", ".join(filter(None, row)) for row in header.units_rows):
         context.notes.append(f"A row under the header of {file.name} is taken as units, and not as data: {row[:100]}.")
+    if header.names[:1] == [""] and _counts_down([row[0] for row in header.first_rows]):
+        context.notes.append(
+            f"The first column of {file.name} has no name, and runs backwards. If the rows are newest first, give it a"
+            " name, and use that with --columns.time."
+        )
     empty = pa.nulls(0)
     chunk = Chunk(
         file=file.name, columns=[((name,), empty) for _, name in named], decimal_mark=mark, units=header.units
@@ -97,7 +102,7 @@ def _batches(file: File, header: Header, extra: ExtraRows, context: ReadContext)
     def on_ragged(row: Any) -> str:
         unclosed = '"' in row.text and "\n" in row.text.strip()
         try:
-            if unclosed or not extra.takes(next(csv.reader([row.text], delimiter=separator), [])):
+            if unclosed or not extra.takes(next(csv.reader([row.text], delimiter=separator), []), is_last=True):
                 ragged.append(row)
         except csv.Error:
             ragged.append(row)
@@ -143,6 +148,11 @@ def _wrong_width(file: File, row: Any) -> TillerError:
 
 def _mixed_encodings(file: File) -> TillerError:
     return TillerError(f"{file.name} does not keep to the text encoding that it starts in. Save it as CSV UTF-8.")
+
+
+def _counts_down(cells: list[str]) -> bool:
+    numbers = [int(cell) for cell in cells if re.fullmatch(r"\d{1,18}", cell)]
+    return len(numbers) > 2 and numbers == list(range(numbers[0], numbers[0] - len(numbers), -1))
 
 
 def _holds_anything(column: Any, may_be_index: bool) -> bool:

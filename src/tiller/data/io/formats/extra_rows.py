@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from tiller.core.errors import TillerError
 from tiller.core.messages import counted, listed
+from tiller.data.io.table.episode_ids import MISSING
 from tiller.data.io.table.header import Header
 
 # Both Python and Arrow use these patterns.
@@ -18,7 +19,8 @@ _VALUE = rf"(?i)^\W*(({_CALENDAR})[a-z]*\W+)*\d"
 _TOTAL = r"(grand |sub-?)?totals?|sum|summe|gesamt|average|avg|mean|mittelwert"
 _STATISTIC = rf"{_TOTAL}|median|min(imum)?|max(imum)?|std|st\.? ?dev|count"
 _REMARK = rf"(?i)^(#( |#|$)|#[a-z]+ |\W*\d+ (rows?|records?|lines?)\b|\S+ ({_TOTAL})$)"
-_LAST_ROWS = 10
+_IS_TOTAL = re.compile(rf"\s*({_TOTAL}):?\s*", re.IGNORECASE)
+_MOST_TOTALS = 20
 
 
 class ExtraRows:
@@ -37,20 +39,25 @@ class ExtraRows:
             leads = pc.utf8_trim(batch[at].take(rows) if at else batch[at], ' \t"\ufeff')
             empty = _mask(pc.equal(pc.binary_length(leads), 0))
             for row in rows[~empty & self._may_be_extra(leads, at, batch, rows)] if not empty.all() else ():
-                is_last = row >= len(batch) - _LAST_ROWS
-                is_alone = is_last and pc.equal(batch[at], batch[at][row]).true_count == 1
-                extra[row] = self.takes([column[row].as_py() for column in batch.columns], is_last, is_alone)
+                extra[row] = self.takes([column[row].as_py() for column in batch.columns])
             if not len(rows := rows[empty]):
                 break
         extra[rows] = True
+        for row in np.flatnonzero(~extra)[::-1][:_MOST_TOTALS]:
+            cells = [column[row].as_py() for column in batch.columns]
+            labelled = (at for at, cell in enumerate(cells) if _IS_TOTAL.fullmatch(cell))
+            is_total = any(pc.equal(batch[at], cells[at]).true_count == 1 for at in labelled)
+            if not self.takes(cells, is_last=True, is_total=is_total):
+                break
+            extra[row] = True
         return batch.filter(pa.array(~extra)) if extra.any() else batch
 
-    def takes(self, row: Sequence[str], is_last: bool = True, is_alone: bool = False) -> bool:
-        """Whether the row is no data. With `is_alone`, no other row starts with the same word."""
+    def takes(self, row: Sequence[str], *, is_last: bool = False, is_total: bool = False) -> bool:
+        """Whether the row is no data. With `is_total`, it has a label such as Total, which no other row has."""
         cells = _folded(row)
         if not any(cells):
             return True
-        if self._keep_totals or not self._is_extra(cells, is_last, is_alone):
+        if self._keep_totals or not (is_total or self._is_extra(cells, is_last)):
             return False
         self._count += 1
         if len(self._examples) < 4:
@@ -74,12 +81,12 @@ class ExtraRows:
             return named | (lettered & _mask(pc.match_substring_regex(leads, _REMARK)) if lettered.any() else False)
         coded = pc.utf8_lower(leads).dictionary_encode()
         words = coded.dictionary
-        odd = _mask(pc.match_substring_regex(words, rf"{_REMARK}|^({_TOTAL}):?$")) | _mask(pc.is_in(words, self._leads))
+        odd = _mask(pc.match_substring_regex(words, _REMARK)) | _mask(pc.is_in(words, self._leads))
         odd |= np.array([word in self._names for word in words.to_pylist()])
         bare = [_mask(pc.equal(pc.binary_length(batch[each].take(rows)), 0)) for each in (-1, -2)[: batch.num_columns]]
         return odd[coded.indices.to_numpy()] | np.all(bare, 0)
 
-    def _is_extra(self, cells: list[str], is_last: bool, is_alone: bool) -> bool:
+    def _is_extra(self, cells: list[str], is_last: bool) -> bool:
         filled, width = list(filter(None, cells)), len(self._header.names)
         if any(filled == list(filter(None, heading)) for heading in self._headings):
             return True
@@ -89,11 +96,12 @@ class ExtraRows:
                 " table in a file of its own."
             )
         at, lead = cells.index(filled[0]), filled[0].rstrip(":")
+        if MISSING.fullmatch(lead):
+            return False
         if len(filled) == 1 and width > 2 and not _is_value(lead):
             return True
         if not self._holds_values(at):
-            is_total = is_alone and re.fullmatch(_TOTAL, lead)
-            return bool(is_total or (len(filled) < width and (lead[:1] == "#" or not any(map(_is_value, filled)))))
+            return len(filled) < width and (lead[:1] == "#" or not any(map(_is_value, filled)))
         if re.fullmatch(rf"({_STATISTIC if is_last else _TOTAL})( \w+)?", lead) or re.match(_REMARK, lead):
             return True
         return not _is_value(lead) and len(filled) <= min(2, width / 2)  # As in "Exported by, Kim".

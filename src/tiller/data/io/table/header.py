@@ -43,9 +43,10 @@ def find_header(file: File, context: ReadContext, separators: str = ";\t|, ") ->
     wanted = set(map(bare_name, context.tags or ()))
     actions = {name.lower() for name in context.columns.action or ("action", "actions")}
 
-    def record(at: int, separator: str) -> tuple[list[str], int]:
+    def record(at: int, separator: str, is_data: bool = False) -> tuple[list[str], int]:
         """The cells that start at a line, and the line after them. A quoted cell may hold line breaks."""
-        line = lines[at].removeprefix("\ufeff").lstrip("# " if at else "#" + " " * (separator == " "))
+        line = lines[at].removeprefix("\ufeff")
+        line = line.lstrip(" " if is_data else "# " if at else "#" + " " * (separator == " "))
         limits.require_few_columns(line.count(separator) + 1 if '"' not in line and separator != " " else 0, file.name)
         reader = csv.reader([line, *lines[at + 1 :]], delimiter=separator, skipinitialspace=True, strict=False)
         try:
@@ -77,7 +78,7 @@ def find_header(file: File, context: ReadContext, separators: str = ";\t|, ") ->
 
     rows, ends = list[list[str]](), [end]
     while end < min(len(lines), ends[0] + _HEADER_WITHIN):
-        row, end = record(end, separator)
+        row, end = record(end, separator, is_data=True)
         if any(row):
             rows.append(row)
             ends.append(end)

@@ -17,6 +17,7 @@ from tiller.data.io.table.chunk import Chunk, Column
 from tiller.data.io.table.column_roles import bare_name, infer_roles, is_usual
 from tiller.data.io.table.parse_values import Cells
 from tiller.data.io.table.time_columns import date_columns, is_named_as_time, sample_cells
+from tiller.data.io.table.words import holds_words
 
 TAG = re.compile(r"(tag|point|variable|item|signal|sensor|parameter|channel)?[\W_]?(name|id)?")
 VALUE = re.compile(r"(v|val|value|reading|wert)|.*[\W_]value")
@@ -50,10 +51,16 @@ def find_long_columns(first: Chunk, context: ReadContext) -> LongColumns | None:
         name.lower() for each in (context.columns.time, context.columns.episode) for name in (each or "").split("+")
     }
     named = [name for name in head if name.lower() in given or is_usual("time", name) or is_named_as_time(name)]
-    if not (tags and values and (times := [*date_columns(head), *named])):
+    if not (times := [*date_columns(head), *named]):
         return None
-    tag = min(tags, key=lambda name: bare_name(name) == "id")
-    return LongColumns(tag, values[0], list(dict.fromkeys([*times, *(n for n in head if is_usual("episode", n))])))
+    keys = list(dict.fromkeys([*times, *(name for name in head if is_usual("episode", name))]))
+    if len(rest := [name for name in head if name not in keys]) == 2 and not (tags and values):
+        repeats = len(head[times[0]].array.unique()) <= first.rows / 2
+        tags = [name for name in rest if repeats and holds_words(head[name])]
+        values = [name for name in rest if name not in tags]
+    if not (tags and values):
+        return None
+    return LongColumns(min(tags, key=lambda name: bare_name(name) == "id"), values[0], keys)
 
 
 def pivot(chunks: Iterable[Chunk], long: LongColumns, context: ReadContext) -> Chunk:

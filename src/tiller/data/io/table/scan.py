@@ -290,7 +290,8 @@ def _ends_in_totals(arrays: list[Array]) -> bool:
         return False
     for summary in (np.sum, np.mean):
         if all(np.allclose(each[-1], summary(each[:-1], 0, np.float64), 1e-6, 0) for each in arrays):
-            return sum(bool(each[-1].any() and (each[:-1] != each[0]).any()) for each in arrays) > 1
+            # Small whole numbers may add up by chance, but are then seldom new to their columns.
+            return sum(bool((each[:-1] != each[-1]).all(0).any()) for each in arrays) > 1
     return False
 
 

@@ -73,6 +73,12 @@ class _Rows:
         backward = [np.count_nonzero(each < 0) for each in steps]
         is_reversed = all(backward) and any(np.count_nonzero(each > 0) < max(backward) / 2 for each in steps)
         is_sure = witness.is_trusted and (is_reversed or (is_named and witness.clock.has_dates))
+        is_sure = is_sure and not (np.isnan(readings[0]) & ~self.closing).any()
+        if is_sure and not witness.clock.has_dates and np.nanmax(steps[0]) > np.ptp(np.nan_to_num(readings[0])) / 2:
+            raise TillerError(
+                f"{self.source}: '{name}' runs backwards and starts again, so the rows seem to be newest first. Save"
+                ' them oldest first, or keep the order of the file with --columns.time "".'
+            )
         if self.scan.clock.has_no_days or (is_sure and all(backward)):  # A time of day is lost without its date.
             self.scan.clock, self.scan.parts["time"], self.name = witness.clock, witness.names, name
             if all(backward):

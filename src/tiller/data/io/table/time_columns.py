@@ -141,8 +141,7 @@ def find_witness(head: Mapping[str, Cells], readings: Collection[str], dates: st
     names = date_columns(head)
     is_trusted = bool(names) and (time_kind(head[names[0]]) != "time of day" or is_named_as_time(names[0]))
     if not names:
-        named = (name for name in head if _may_count_time(name, head[name], readings))
-        is_trusted = bool(names := [name for name in named if _numbers(head[name]) is not None][:1])
+        is_trusted = bool(names := [name for name in head if _counts_time(name, head[name], readings)][:1])
     if not names:
         others = [name for name in head if name not in readings][:_FIRST_OF_MANY]
         names = [name for name in others if _counts_down(head[name])][:1]
@@ -150,8 +149,10 @@ def find_witness(head: Mapping[str, Cells], readings: Collection[str], dates: st
     return Witness(names, Clock(dates), is_trusted) if names else None
 
 
-def _may_count_time(name: str, cells: Cells, readings: Collection[str]) -> bool:
-    return is_named_as_time(name) or (name not in readings and bool(_SINCE_1970.fullmatch(_first(cells))))
+def _counts_time(name: str, cells: Cells, readings: Collection[str]) -> bool:
+    if is_named_as_time(name):
+        return pa.types.is_duration(cells.array.type) or _numbers(cells) is not None
+    return name not in readings and bool(_SINCE_1970.fullmatch(_first(cells))) and _numbers(cells) is not None
 
 
 def _counts_down(cells: Cells) -> bool:
@@ -178,4 +179,5 @@ def _first(cells: Cells) -> str:
     array: Any = cells.array
     if not len(array) or pa.types.is_nested(array.type) or pa.types.is_temporal(array.type):
         return ""
-    return str(array[0].as_py()).strip()[:80]
+    shown = (str(cell).strip() for at in range(min(len(array), _SAMPLE)) if (cell := array[at].as_py()) is not None)
+    return next(filter(None, shown), "")[:80]
