@@ -56,4 +56,4 @@ def one_hot_names(names: Sequence[str], words: Mapping[str, Mapping[str, int]]) 
 
 
 def _is_word(cell: str) -> bool:
-    return bool(re.match(r"[^\w\[{#+-]*[^\W\d_]", cell))
+    return cell.strip(' "')[:1].isalpha()
