@@ -4,6 +4,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
+from full_disk import files_limited_to
 from gymnasium import spaces
 
 import tiller
@@ -135,3 +136,10 @@ def test_a_failure_after_some_episodes_leaves_nothing(tmp_path):
 def test_refusals(tmp_path, arguments, message):
     with pytest.raises(TillerError, match=message):
         tiller.collect("random", **{"env": Board, "episodes": 1, "to": tmp_path / "log"} | arguments)
+
+
+@pytest.mark.parametrize("room", [100, 5_000, 20_000])
+def test_a_full_disk_names_the_dataset_and_leaves_nothing(tmp_path, room):
+    with pytest.raises(OSError) as failure, files_limited_to(room):
+        tiller.collect("random", "Pendulum-v1", episodes=4, to=tmp_path / "log-v0")
+    assert failure.value.filename == str(tmp_path / "log-v0") and not list(tmp_path.iterdir())

@@ -19,6 +19,7 @@ from tiller.core.declared_action import DeclaredAction
 from tiller.core.trees import Array, map_tree
 from tiller.data.dataset import Dataset
 from tiller.data.io.buffers import chunk_slices
+from tiller.data.io.formats.minari.guarded_file import GuardedFile
 
 METADATA, EPISODES = "metadata.json", "main_data.hdf5"
 DATASET_ID = re.compile(r"([-\w]+/)*[-\w]+-v\d+")
@@ -46,10 +47,11 @@ def write_minari(path: Path, specs: Specs, episodes: Iterable[Episode], metadata
     with atomic_output(path) as partial:
         folder, steps = partial / "data", 0
         folder.mkdir(parents=True)
-        with h5py.File(folder / EPISODES, "w", track_order=True) as file:
+        with GuardedFile(folder / EPISODES) as disk, h5py.File(disk, "w", track_order=True) as file:
             for number, episode in enumerate(episodes):
                 _write_episode(file.create_group(f"episode_{number}"), number, episode, specs)
                 steps += len(episode.rewards)
+                disk.check()
             count = len(file)
         described = {
             "dataset_id": name,
