@@ -74,13 +74,11 @@ def _from_pettingzoo_registry(name: str) -> Callable[..., Any] | None:
     if name.startswith("mpe/"):
         importlib.import_module("mpe2")  # It registers the ids.
     zoo, key = importlib.import_module("pettingzoo"), re.sub(r"_v(?=\d+$)", "-v", as_id)
-    if key in getattr(zoo, "parallel_registry", ()):
+    if key in zoo.parallel_registry:
         return zoo.parallel_registry[key].make
-    if key in getattr(zoo, "aec_registry", ()):
+    if key in zoo.aec_registry:
         raise TillerError(TAKES_TURNS)
     if as_id == name:
-        if not hasattr(zoo, "parallel_registry"):
-            raise TillerError("This PettingZoo has no ids. Upgrade it, or name the environment's module.")
         require_known(key, zoo.parallel_registry, "a PettingZoo id")
     return None
 
