@@ -39,7 +39,7 @@ def training(config: Any, precision: Any, *, updates: int = 0, **online: Any) ->
 
 iql = functools.partial(training, agents.IQLConfig(), updates=200)
 td3bc = functools.partial(training, agents.TD3BCConfig(), updates=200)
-cql = functools.partial(training, agents.CQLConfig(), updates=20)
+cql = functools.partial(training, agents.CQLConfig(samples=10), updates=20)
 dt = functools.partial(training, agents.DTConfig(), updates=10)
 sac = functools.partial(
     training, agents.SACConfig(replay=Replay(warmup_steps=WARM_UP)), env="Hopper-v5", env_steps=WARM_UP + 200

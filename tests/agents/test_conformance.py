@@ -1,9 +1,14 @@
+import dataclasses
+
 import pytest
 
+import tiller
 from tiller import agents
 from tiller.core import Replay
 from tiller.nn import WorldModelShape
-from tiller.testing import check_agent, check_saving
+from tiller.testing import check_agent, check_invariance, check_masks, check_saving
+from tiller.testing.invariance import equivalent_logs
+from tiller.testing.problems import Level
 
 SMALL = {"hidden": (32, 32), "batch_size": 64, "learning_rate": 3e-3}
 CRITIC = SMALL | {"gamma": 0.99, "n_step": 1, "tau": 0.1}
@@ -29,13 +34,13 @@ AGENTS = {
         agents.ODTConfig(**TINY_TRANSFORMER, dropout=0.0, temperature=0.1, temperature_rate=1e-3, optimizer="adam"),
         {"updates": 320},
     ),
-    "iql": (agents.IQLConfig(**CRITIC, reward_scaling="none"), {"updates": 300}),
+    "iql": (agents.IQLConfig(**CRITIC), {"updates": 300}),
     "td3bc": (agents.TD3BCConfig(**CRITIC, **TD3_GUARDS, policy_penalty=0.2), {"updates": 300} | CONTINUOUS),
     "rebrac": (
         agents.ReBRACConfig(**CRITIC, **TD3_GUARDS, policy_penalty=0.2, critic_penalty=0.03),
         {"updates": 300} | CONTINUOUS,
     ),
-    "cql": (agents.CQLConfig(**CRITIC, policy_rate=3e-3, penalty=0.1, samples=2), {"updates": 300}),
+    "cql": (agents.CQLConfig(**CRITIC, policy_rate=3e-3, samples=2), {"updates": 300}),
     "sac": (agents.SACConfig(**CRITIC, temperature=0.3, policy_delay=2, replay=REPLAY), {"env_steps": 1680}),
     "td3": (agents.TD3Config(**PATIENT), {"env_steps": 2900} | CONTINUOUS),
     "ddpg": (agents.DDPGConfig(**PATIENT), {"env_steps": 2900} | CONTINUOUS),
@@ -69,7 +74,33 @@ def test_built_in_agent_conforms(name):
     config, options = AGENTS[name]
     assert type(config) is agents.CONFIGS[name]
     check_agent(config, **options)
+    check_masks(config, **options)
 
 
 def test_a_transformer_keeps_the_return_scale_that_it_takes_from_the_logs():
     check_saving(agents.DTConfig(**TINY_TRANSFORMER | {"return_scale": None}), updates=2, **CONTINUOUS)
+
+
+@pytest.mark.parametrize("name", ["bc", "dt", "odt", "iql", "td3bc", "rebrac", "cql"])
+def test_offline_agent_learns_the_same_policy_from_equivalent_logs(name):
+    config, options = AGENTS[name]
+    if hasattr(config, "return_scale"):
+        config = dataclasses.replace(config, return_scale=None)  # A fixed scale ties it to one unit.
+    check_invariance(config, **options | {"updates": 40})
+
+
+@pytest.mark.parametrize(
+    ("name", "actions"),
+    [(name, "continuous") for name in ("bc", "dt", "odt", "iql", "td3bc", "rebrac", "cql", "sac", "td3", "ddpg")]
+    + [(name, "discrete") for name in ("iql", "cql", "dqn")],
+)
+def test_with_every_default_equivalent_logs_give_the_same_losses(name, actions, tmp_path):
+    quiet = {"updates": 2, "held_out": 0, "checkpoint_every": 2, "precision": "fp32", "progress": False}
+    usual, *others = (
+        tiller.train(agents.CONFIGS[name](), data=log, out=tmp_path / str(at), **quiet).metrics[-1]
+        for at, log in enumerate(equivalent_logs(Level(actions)))
+    )
+    losses = {key: value for key, value in usual.items() if "loss" in key}
+    assert losses
+    for other in others:
+        assert {key: other[key] for key in losses} == pytest.approx(losses, rel=2e-3, abs=1e-4)

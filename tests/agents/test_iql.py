@@ -22,6 +22,7 @@ def one_update(spec, actions, *, critics, targets, policy, **changes):
     """Update on two steps, with V = 2 and gamma 0.5. Their targets are 1 + 0.5 * 2 (truncated) and 3 (terminated)."""
     zeros = np.zeros((2, 1))
     data = from_steps(zeros, actions, [1.0, 3.0], [0, 1], [1, 0], next_observations=zeros, action_spec=spec)
+    changes = {"standardise_advantages": False} | changes
     config = IQLConfig(hidden=(4,), gamma=0.5, expectile=0.7, inverse_temperature=2, reward_scaling="none", **changes)
     agent = config.build(Setup(specs=data.specs, updates=10, statistics=data.statistics))
     constants = {agent.value: [2.0], agent.critic: critics, agent.target_critic: targets, agent.policy: policy}
@@ -65,3 +66,10 @@ def test_the_value_learns_from_its_own_loss_alone_and_targets_follow_by_tau():
     assert agent.value.net.layers[-1].bias.grad.item() == pytest.approx(-2 * 0.7)
     critic, target = (each.net.layers[-1].bias.flatten() for each in (agent.critic, agent.target_critic))
     torch.testing.assert_close(target, 0.75 * torch.tensor([5.0, 3.0]) + 0.25 * critic)
+
+
+def test_standardised_advantages_weigh_actions_by_their_place_in_the_batch():
+    values = {"critics": [[1, 0], [2, 5]], "targets": [[3, 7], [4, 0]], "policy": [0, math.log(3)]}
+    _, metrics = one_update(Discrete(2, start=5), [5, 6], **values, standardise_advantages=True)
+    # The advantages 1 and -2 lie one deviation either side of their mean.
+    assert metrics["policy_loss"] == pytest.approx(-(math.exp(2) * math.log(0.25) + math.exp(-2) * math.log(0.75)) / 2)

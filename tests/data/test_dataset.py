@@ -1,9 +1,7 @@
 import json
 
 import numpy as np
-import pytest
 
-import tiller
 from tiller import Columns, load_dataset
 from tiller.data import from_steps
 
@@ -30,13 +28,3 @@ def test_the_source_and_columns_read_the_same_data_again(tmp_path):
     record = json.loads(json.dumps(data.columns))
     assert record == {"observation": ["temp_b", "temp_a"], "action": ["valve"], "reward": "profit"}
     assert load_dataset(data.source, columns=Columns(**record)).fingerprint == data.fingerprint
-
-
-@pytest.mark.parametrize("where", ["observation[1]", "reward", None])
-def test_one_wild_value_is_named_with_its_row(where):
-    table = np.random.default_rng(0).normal(20, 2, (2400, 4))
-    if where:
-        table[777, 1 if where != "reward" else 3] = -9999
-    warnings = tiller.data.from_steps(table[:, :2], table[:, 2], table[:, 3]).warnings
-    found = [warning for warning in warnings if "far from all others" in warning]
-    assert [f"{where} is -9999 at row 777" in warning for warning in found] == [True] * bool(where)

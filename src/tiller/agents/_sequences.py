@@ -37,13 +37,16 @@ class SequenceSettings:
     """Clip the gradient to this length."""
     return_scale: Positive | None = None
     """Multiplies rewards. By default 1 over the largest size of a logged return."""
+    shift_rewards: bool = True
+    """If no logged episode terminates, count rewards from the highest one, so that their offset does not matter."""
     target_return: float | None = None
     """The return to ask for when acting. By default the best one logged."""
     target_mode: Literal["falling", "constant"] = "falling"
     """Whether the return asked for falls by each reward received."""
 
     default_updates: ClassVar = (2_000, 5_000)
-    stored_settings: ClassVar[tuple[str, ...]] = ("return_scale",)
+    stored_settings: ClassVar[tuple[str, ...]] = ("return_scale", "shift_rewards")
+    earlier_defaults: ClassVar = {"shift_rewards": False}
     # A continuous log is cut at arbitrary times, and the task's history is already in each observation.
     plant: ClassVar[Mapping[str, Any]] = {
         "width": 64,
@@ -61,6 +64,7 @@ class SequenceSettings:
         "warmup": 10_000 / 55_000,
         "final_rate": 1.0,
         "return_scale": 0.001,
+        "shift_rewards": False,
     }
 
     def __post_init__(self) -> None:
@@ -86,5 +90,6 @@ def build_policy(config: SequenceSettings, setup: Setup, agent: str, **options: 
         return_scale=config.return_scale,
         target_return=config.target_return,
         target_falls=config.target_mode == "falling",
+        shift_rewards=config.shift_rewards,
         **options,
     )

@@ -1,5 +1,6 @@
 """Learning by temporal differences: the critics and actors that several agents hold."""
 
+import functools
 from collections.abc import Callable, Sequence
 
 import torch
@@ -7,14 +8,13 @@ from torch import Tensor
 from torch.nn.functional import softshrink
 
 from tiller import nn, ops, optim
-from tiller.core import Setup, Transitions, Tree, Update, detach
+from tiller.core import Setup, Transitions, TransitionSampling, Tree, Update, detach
 from tiller.nn.layers.linear import Subset
 
-# A plant's rewards have any unit, its horizon is short, and its actions show only after some steps of dead time.
+# A plant's horizon is short, and its actions show only after some steps of dead time.
 PLANT = {
     "hidden": (64, 64),
     "learning_rate": 1e-3,
-    "reward_scaling": "unit-free",
     "gamma": 0.95,
     "n_step": 5,
     "tau": 0.02,
@@ -22,9 +22,25 @@ PLANT = {
 }
 
 
-def reward_scaler(method: nn.RewardScaling, setup: Setup) -> nn.RewardScaler | None:
-    """None for "none", so that an agent that does not scale its rewards stores no tensors for it."""
-    return None if method == "none" else nn.RewardScaler.named(method, setup.statistics)
+class Rewards:
+    """How an agent's rewards are scaled and discounted, and the value that a state of the logs has on average."""
+
+    def __init__(self, method: nn.RewardScaling, gamma: float, setup: Setup) -> None:
+        self.scaler = nn.RewardScaler.named(method, setup.statistics)
+        self.stored = None if method == "none" else self.scaler
+        """What a checkpoint must hold."""
+        self.sampling = functools.partial(
+            TransitionSampling, gamma=gamma, reward_scaler=self.stored, absorbing=method == "unit-free"
+        )
+        self.typical_value = 0.0
+        if (logs := setup.statistics) and (ending := 1 - gamma * (1 - logs.termination_rate)):
+            self.typical_value = float(self.scaler(torch.tensor(float(logs.rewards.mean)))) / ending
+
+
+@torch.no_grad()
+def start_at(value: float, net: nn.MLP) -> None:
+    """Raise a new network's outputs by `value`. From 0, targets take hundreds of backups to reach their level."""
+    net.layers[-1].get_parameter("bias").add_(value)
 
 
 def td_loss(values: Tensor, target: Tensor, batch: Transitions, huber: float | None = None) -> tuple[Tensor, Tensor]:
@@ -53,9 +69,18 @@ class Critic:
     """An ensemble of Q functions, with its slow copy and its optimiser."""
 
     def __init__(
-        self, setup: Setup, hidden: Sequence[int], *, members: int, layer_norm: bool = False, rate: float, tau: float
+        self,
+        setup: Setup,
+        hidden: Sequence[int],
+        *,
+        members: int,
+        layer_norm: bool = False,
+        rate: float,
+        tau: float,
+        start: float,
     ) -> None:
         self.net = nn.QFunction(setup, hidden, members=members, layer_norm=layer_norm)
+        start_at(start, self.net.net)
         self.target = optim.make_target(self.net)
         self.update_target = optim.TargetUpdater(self.target, self.net, tau=tau)
         self._weights = [weight for weight in self.net.parameters() if weight.requires_grad]
@@ -131,8 +156,9 @@ class DeterministicActor:
 class QLearner:
     """A greedy policy over learned values, with its slow copy and its optimiser."""
 
-    def __init__(self, policy: nn.GreedyPolicy, *, rate: float, tau: float, double: bool = True) -> None:
+    def __init__(self, policy: nn.GreedyPolicy, *, rate: float, tau: float, start: float, double: bool = True) -> None:
         self.policy, self.double = policy, double
+        start_at(start, policy.net)
         self.target = optim.make_target(policy)
         self.update_target = optim.TargetUpdater(self.target, policy, tau=tau)
         self.optimizer = optim.adam(policy.parameters(), rate)

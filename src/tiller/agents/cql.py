@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from tiller import nn, optim
-from tiller.agents._td import PLANT, Critic, QLearner, SoftActor, reward_scaler, soft_value, td_loss
+from tiller.agents._td import PLANT, Critic, QLearner, Rewards, SoftActor, soft_value, td_loss
 from tiller.core import (
     Box,
     Count,
@@ -37,24 +37,24 @@ class CQLConfig:
     """The width of each hidden layer, in every network."""
     batch_size: Count = 256
     """Transitions in each update."""
-    learning_rate: Positive = 3e-4
-    """Adam's rate for the critics. For discrete actions it falls to zero along a cosine, unless it goes on online."""
+    learning_rate: Positive | None = None
+    """Adam's rate for the critics. By default 1e-3 for continuous actions, and 3e-4 for discrete ones."""
     gamma: Share = 0.99
     """The discount for each step."""
-    n_step: Count | None = None
-    """Steps of real reward before a target bootstraps. By default 1 for continuous actions, and 3 for discrete ones."""
+    n_step: Count | None = 3
+    """Steps of real reward before a target bootstraps. None means 1 for continuous actions, and 3 for discrete ones."""
     tau: PositiveShare | None = None
     """How far the target critics move in each update. By default 0.005 for continuous actions, 0.001 for discrete."""
     penalty: NonNegative | None = None
     """The weight of the conservative penalty. By default 5 for continuous actions, and 1 for discrete ones."""
     calibrated: bool = False
     """Cal-QL: never push a value below the return that followed in the data, which eases fine-tuning."""
-    policy_rate: Positive = 1e-4
+    policy_rate: Positive = 1e-3
     """Continuous actions: Adam's rate for the policy and its temperature."""
-    samples: Count = 10
+    samples: Count = 3
     """Continuous actions: how many are drawn from each of three sources to estimate the penalty."""
-    reward_scaling: nn.RewardScaling = "none"
-    """Continuous actions: unit-free makes learning independent of the rewards' unit."""
+    reward_scaling: nn.RewardScaling = "unit-free"
+    """Fitted to the logs. unit-free takes out the rewards' unit, and their offset too if no episode terminates."""
     huber: Positive | None = None
     """Continuous actions: a critic's errors beyond this count linearly, so that rare jumps do not drown the rest."""
     epsilon: Share = 0.05
@@ -63,8 +63,9 @@ class CQLConfig:
 
     default_updates: ClassVar = (10_000, 50_000)
     stored_settings: ClassVar = ("reward_scaling",)
+    earlier_defaults: ClassVar = {"reward_scaling": "none"}
     needs: ClassVar = {
-        "continuous": ("policy_rate", "samples", "reward_scaling", "huber"),
+        "continuous": ("policy_rate", "samples", "huber"),
         "discrete": ("epsilon",),
         "online": ("epsilon",),
         "logs": ("reward_scaling",),
@@ -74,12 +75,11 @@ class CQLConfig:
             "hidden": (64, 64),
             "batch_size": 128,
             "learning_rate": 1e-3,
-            "policy_rate": 1e-3,
             "tau": 0.02,
             "penalty": 0.5,
-            "samples": 3,
         },
-        "plant": PLANT | {"policy_rate": 1e-4, "penalty": 0.5, "samples": 3},
+        "plant": PLANT | {"policy_rate": 1e-4, "penalty": 0.5},
+        "paper": {"learning_rate": 3e-4, "policy_rate": 1e-4, "n_step": 1, "samples": 10, "reward_scaling": "none"},
     }
 
     def build(self, setup: Setup) -> "ContinuousCQL | DiscreteCQL":
@@ -87,13 +87,12 @@ class CQLConfig:
         return DiscreteCQL(self, setup) if isinstance(setup.specs.action, Discrete) else ContinuousCQL(self, setup)
 
 
-def _sampling(config: CQLConfig, usual_steps: int, scale_reward: nn.RewardScaler | None = None) -> TransitionSampling:
-    return TransitionSampling(
+def _sampling(config: CQLConfig, usual_steps: int, rewards: Rewards) -> TransitionSampling:
+    return rewards.sampling(
         batch_size=config.batch_size,
-        gamma=config.gamma,
         n_step=config.n_step or usual_steps,
-        reward_scaler=scale_reward,
         with_return_to_go=config.calibrated,
+        pessimistic_tail=True,
         replay=config.replay,
     )
 
@@ -104,12 +103,16 @@ class DiscreteCQL:
     def __init__(self, config: CQLConfig, setup: Setup) -> None:
         self.weight = 1.0 if config.penalty is None else config.penalty
         self.policy = nn.GreedyPolicy(setup, config.hidden, epsilon=config.epsilon)
-        self.learner = QLearner(self.policy, rate=config.learning_rate, tau=config.tau or 0.001)
+        rewards = Rewards(config.reward_scaling, config.gamma, setup)
+        self.target_pace = config.tau or 0.001
+        self.learner = QLearner(
+            self.policy, rate=config.learning_rate or 3e-4, tau=self.target_pace, start=rewards.typical_value
+        )
         # Actions differ little in value, so at a steady rate the greedy one keeps changing with the noise.
         total, floor = max(setup.updates, 1), 1.0 if setup.env_steps else 0.0
         self.scheduler = optim.Scheduler(self.learner.optimizer, lambda step: optim.cosine_decay(step, total, floor))
-        self.sampling = _sampling(config, 3)
-        self.parts = optim.Bundle(learner=self.learner.parts, scheduler=self.scheduler)
+        self.sampling = _sampling(config, 3, rewards)
+        self.parts = optim.Bundle(learner=self.learner.parts, scheduler=self.scheduler, scale_reward=rewards.stored)
         self.state_dict, self.load_state_dict = self.parts.state_dict, self.parts.load_state_dict
 
     def penalty(self, batch: Transitions, values: Tensor, action: Tensor) -> Tensor:
@@ -135,10 +138,18 @@ class ContinuousCQL:
         self.samples, self.weight = config.samples, 5.0 if config.penalty is None else config.penalty
         self.actor = SoftActor(setup, config.hidden, rate=config.policy_rate, temperature=1.0, target_entropy=None)
         self.policy = self.actor.policy
-        self.critic = Critic(setup, config.hidden, members=2, rate=config.learning_rate, tau=config.tau or 0.005)
-        self.huber, scale_reward = config.huber, reward_scaler(config.reward_scaling, setup)
-        self.sampling = _sampling(config, 1, scale_reward)
-        self.parts = optim.Bundle(actor=self.actor.parts, critic=self.critic.parts, scale_reward=scale_reward)
+        self.huber, rewards = config.huber, Rewards(config.reward_scaling, config.gamma, setup)
+        self.target_pace = config.tau or 0.005
+        self.critic = Critic(
+            setup,
+            config.hidden,
+            members=2,
+            rate=config.learning_rate or 1e-3,
+            tau=self.target_pace,
+            start=rewards.typical_value,
+        )
+        self.sampling = _sampling(config, 1, rewards)
+        self.parts = optim.Bundle(actor=self.actor.parts, critic=self.critic.parts, scale_reward=rewards.stored)
         self.state_dict, self.load_state_dict = self.parts.state_dict, self.parts.load_state_dict
 
     @torch.no_grad()

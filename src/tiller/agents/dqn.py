@@ -6,7 +6,7 @@ from typing import ClassVar
 import torch
 
 from tiller import nn, optim
-from tiller.agents._td import QLearner
+from tiller.agents._td import QLearner, Rewards
 from tiller.core import (
     Count,
     Discrete,
@@ -17,7 +17,6 @@ from tiller.core import (
     Setup,
     Share,
     Transitions,
-    TransitionSampling,
     Update,
     require_actions,
     settings,
@@ -48,9 +47,13 @@ class DQNConfig:
     """The chance of a random action, once it has fallen from 1."""
     exploration: PositiveShare = 0.2
     """The share of the budget over which that chance falls."""
+    reward_scaling: nn.RewardScaling = "unit-free"
+    """Fitted to the logs. unit-free takes out the rewards' unit, and their offset too if no episode terminates."""
     replay: Replay = field(default_factory=lambda: Replay(updates_per_step=0.5))
 
-    needs: ClassVar = {"online": ("epsilon", "exploration")}
+    stored_settings: ClassVar = ("reward_scaling",)
+    earlier_defaults: ClassVar = {"reward_scaling": "none"}
+    needs: ClassVar = {"logs": ("reward_scaling",), "online": ("epsilon", "exploration")}
     presets: ClassVar[Presets] = {
         "classic-control": {
             "hidden": (128, 128),
@@ -72,15 +75,18 @@ class DQN:
         require_actions(setup.specs, "dqn", Discrete)
         self.config = config
         epsilon = 1.0 if setup.env_steps else config.epsilon
+        rewards = Rewards(config.reward_scaling, config.gamma, setup)
         self.policy = nn.GreedyPolicy(setup, config.hidden, dueling=config.dueling, epsilon=epsilon)
-        self.learner = QLearner(self.policy, rate=config.learning_rate, tau=config.tau, double=config.double)
+        self.learner = QLearner(
+            self.policy, rate=config.learning_rate, tau=config.tau, start=rewards.typical_value, double=config.double
+        )
         total = max(setup.updates + round(setup.env_steps * config.replay.updates_per_step), 1)
         self.scheduler = optim.Scheduler(self.learner.optimizer, lambda step: optim.cosine_decay(step, total))
         self.falling, self.updates = max(round(config.exploration * total), 1), torch.tensor(0)
-        self.sampling = TransitionSampling(
-            batch_size=config.batch_size, gamma=config.gamma, n_step=config.n_step, replay=config.replay
+        self.sampling = rewards.sampling(batch_size=config.batch_size, n_step=config.n_step, replay=config.replay)
+        self.parts = optim.Bundle(
+            learner=self.learner.parts, scheduler=self.scheduler, updates=self.updates, scale_reward=rewards.stored
         )
-        self.parts = optim.Bundle(learner=self.learner.parts, scheduler=self.scheduler, updates=self.updates)
         self.state_dict, self.load_state_dict = self.parts.state_dict, self.parts.load_state_dict
 
     def update(self, batch: Transitions) -> Update:

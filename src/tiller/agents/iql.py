@@ -4,10 +4,11 @@ from dataclasses import field
 from typing import Any, ClassVar
 
 import torch
+from torch import Tensor
 from torch.nn.functional import softshrink
 
 from tiller import nn, ops, optim
-from tiller.agents._td import PLANT, td_loss
+from tiller.agents._td import PLANT, Rewards, start_at, td_loss
 from tiller.core import (
     Box,
     Count,
@@ -20,11 +21,13 @@ from tiller.core import (
     Setup,
     Share,
     Transitions,
-    TransitionSampling,
     Update,
     require_actions,
     settings,
 )
+from tiller.core.distributed.collectives import moments_over_ranks
+
+_PAPER = {"learning_rate": 3e-4, "weight_decay": 0.0, "n_step": 1, "expectile": 0.7, "standardise_advantages": False}
 
 
 @settings
@@ -35,34 +38,39 @@ class IQLConfig:
     """The width of each hidden layer, in every network."""
     batch_size: Count = 256
     """Transitions in each update."""
-    learning_rate: Positive = 3e-4
+    learning_rate: Positive = 1e-3
     """Adam's rate. The policy's falls to zero along a cosine over the budget, unless it goes on online."""
+    weight_decay: NonNegative = 0.1
+    """AdamW's decoupled decay of the policy. It keeps the policy from following the quirks of a few weighty steps."""
     gamma: Share = 0.99
     """The discount for each step."""
-    n_step: Count = 1
-    """Steps of logged reward before a target bootstraps."""
+    n_step: Count | None = None
+    """Steps of logged reward before a target bootstraps. By default 3 for continuous actions, and 1 for discrete."""
     tau: PositiveShare = 0.005
     """How far the target critics move towards the critics in each update."""
     huber: Positive | None = None
     """A critic's errors beyond this count linearly, so that rare jumps, as of a setpoint, do not drown the rest."""
     expectile: PositiveShare = 0.7
     """0.5 values the logged behaviour; nearer 1 values the best logged actions."""
-    inverse_temperature: NonNegative = 3.0
+    inverse_temperature: NonNegative = 2.0
     """0 clones every logged action alike; more favours those with an advantage."""
+    standardise_advantages: bool = True
+    """Give each batch's advantages mean 0 and deviation 1, so that a few actions do not take all the weight."""
     max_weight: Positive = 100.0
     """The cap on an action's weight in cloning."""
-    reward_scaling: nn.RewardScaling = "return-range"
-    """return-range puts the best and worst logged returns 1,000 apart; standard gives mean 0 and deviation 1."""
+    reward_scaling: nn.RewardScaling = "unit-free"
+    """Fitted to the logs. unit-free takes out the rewards' unit, and their offset too if no episode terminates."""
     replay: Replay = field(default_factory=Replay)
 
     default_updates: ClassVar = (20_000, 100_000)
     stored_settings: ClassVar = ("reward_scaling",)
+    earlier_defaults: ClassVar = {"weight_decay": 0.0, "standardise_advantages": False}
     needs: ClassVar = {"logs": ("reward_scaling",)}
     presets: ClassVar[Presets] = {
-        "classic-control": {"hidden": (64, 64), "learning_rate": 1e-3, "tau": 0.02},
+        "classic-control": {"hidden": (64, 64), "tau": 0.02},
         "plant": PLANT,
-        "paper-locomotion": {"expectile": 0.7, "inverse_temperature": 3.0, "reward_scaling": "return-range"},
-        "paper-adroit": {"expectile": 0.7, "inverse_temperature": 0.5, "reward_scaling": "none"},
+        "paper-locomotion": _PAPER | {"inverse_temperature": 3.0, "reward_scaling": "return-range"},
+        "paper-adroit": _PAPER | {"inverse_temperature": 0.5, "reward_scaling": "none"},
     }
 
     def build(self, setup: Setup) -> "IQL":
@@ -78,19 +86,17 @@ class IQL:
         self.policy = nn.MLPPolicy(setup, config.hidden)
         self.value = nn.ValueFunction(setup, config.hidden)
         self.critic = nn.QFunction(setup, config.hidden)
+        rewards = Rewards(config.reward_scaling, config.gamma, setup)
+        for values in (self.value, self.critic):
+            start_at(rewards.typical_value, values.net)
         self.target_critic = optim.make_target(self.critic)
         self.update_target = optim.TargetUpdater(self.target_critic, self.critic, tau=config.tau)
-        scale_reward = nn.RewardScaler.named(config.reward_scaling, setup.statistics)
-        self.sampling = TransitionSampling(
-            batch_size=config.batch_size,
-            gamma=config.gamma,
-            n_step=config.n_step,
-            reward_scaler=scale_reward,
-            replay=config.replay,
-        )
+        self.target_pace = config.tau
+        n_step = config.n_step or (3 if isinstance(setup.specs.action, Box) else 1)
+        self.sampling = rewards.sampling(batch_size=config.batch_size, n_step=n_step, replay=config.replay)
         # The three losses share no parameters, so one backward pass and one optimiser serve them all.
         groups: list[dict[str, Any]] = [
-            {"params": self.policy.parameters()},
+            {"params": self.policy.parameters(), "weight_decay": config.weight_decay},
             {"params": [*self.value.parameters(), *self.critic.parameters()]},
         ]
         self.optimizer = optim.adam(groups, config.learning_rate)
@@ -103,11 +109,20 @@ class IQL:
             value=self.value,
             critic=self.critic,
             target_critic=self.target_critic,
-            scale_reward=scale_reward,
+            scale_reward=rewards.scaler,
             optimizer=self.optimizer,
             scheduler=self.scheduler,
         )
         self.state_dict, self.load_state_dict = self.parts.state_dict, self.parts.load_state_dict
+
+    def weights(self, advantage: Tensor) -> Tensor:
+        config = self.config
+        if config.standardise_advantages:
+            _, mean, variance = moments_over_ranks(advantage)
+            advantage = (advantage - mean) / (variance + 1e-12).sqrt()
+        return ops.advantage_weights(
+            advantage, inverse_temperature=config.inverse_temperature, max_weight=config.max_weight
+        )
 
     def update(self, batch: Transitions) -> Update:
         observation, action = self.policy.scale_observation(batch.observation), self.policy.scale_action(batch.action)
@@ -120,9 +135,7 @@ class IQL:
         if huber is not None:
             value_loss = value_loss - ops.expectile_loss(softshrink(advantage, huber), expectile).mean()
         critic_loss, errors = td_loss(self.critic(observation, action), target, batch, huber)
-        weights = ops.advantage_weights(
-            advantage.detach(), inverse_temperature=self.config.inverse_temperature, max_weight=self.config.max_weight
-        )
+        weights = self.weights(advantage.detach())
         policy_loss = -(weights * self.policy(observation, batch.action_mask).log_prob(action)).mean()
 
         optim.minimize(value_loss + critic_loss + policy_loss, self.optimizer)

@@ -6,8 +6,8 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from tiller import optim
-from tiller.agents._td import Critic, SoftActor, soft_value, td_loss
+from tiller import nn, optim
+from tiller.agents._td import Critic, Rewards, SoftActor, soft_value, td_loss
 from tiller.core import (
     Box,
     Count,
@@ -20,7 +20,6 @@ from tiller.core import (
     Setup,
     Share,
     Transitions,
-    TransitionSampling,
     Update,
     require_actions,
     settings,
@@ -57,9 +56,13 @@ class SACConfig:
     """In nats. By default minus the size of a continuous action, and a fifth of the discrete choices."""
     entropy_in_target: bool = True
     """Whether future entropy counts towards the critics' values."""
+    reward_scaling: nn.RewardScaling = "unit-free"
+    """Fitted to the logs. unit-free takes out the rewards' unit, and their offset too if no episode terminates."""
     replay: Replay = field(default_factory=Replay)
 
-    stored_settings: ClassVar = ("temperature",)
+    stored_settings: ClassVar = ("temperature", "reward_scaling")
+    earlier_defaults: ClassVar = {"reward_scaling": "none"}
+    needs: ClassVar = {"logs": ("reward_scaling",)}
     presets: ClassVar[Presets] = {
         "classic-control": {"hidden": (64, 64), "learning_rate": 1e-3, "tau": 0.01, "temperature": 0.3},
         "mujoco": {
@@ -91,16 +94,23 @@ class SAC:
         self.actor = SoftActor(
             setup, config.hidden, rate=rate, temperature=config.temperature, target_entropy=config.target_entropy
         )
+        rewards = Rewards(config.reward_scaling, config.gamma, setup)
         self.policy = self.actor.policy
         self.critic = Critic(
-            setup, config.hidden, members=config.critics, layer_norm=config.layer_norm, rate=rate, tau=config.tau
+            setup,
+            config.hidden,
+            members=config.critics,
+            layer_norm=config.layer_norm,
+            rate=rate,
+            tau=config.tau,
+            start=rewards.typical_value,
         )
         self.subsampled = config.target_critics < config.critics
         self.improve_when_due = Periodic(self.actor.improve, config.policy_delay)
-        self.sampling = TransitionSampling(
-            batch_size=config.batch_size, gamma=config.gamma, n_step=config.n_step, replay=config.replay
+        self.sampling = rewards.sampling(batch_size=config.batch_size, n_step=config.n_step, replay=config.replay)
+        self.parts = optim.Bundle(
+            actor=self.actor.parts, critic=self.critic.parts, delay=self.improve_when_due, scale_reward=rewards.stored
         )
-        self.parts = optim.Bundle(actor=self.actor.parts, critic=self.critic.parts, delay=self.improve_when_due)
         self.state_dict, self.load_state_dict = self.parts.state_dict, self.parts.load_state_dict
 
     @torch.no_grad()

@@ -6,8 +6,8 @@ from typing import ClassVar, Literal
 import torch
 from torch import Tensor
 
-from tiller import optim
-from tiller.agents._td import Critic, DeterministicActor, td_loss
+from tiller import nn, optim
+from tiller.agents._td import Critic, DeterministicActor, Rewards, td_loss
 from tiller.core import (
     Box,
     Count,
@@ -20,7 +20,6 @@ from tiller.core import (
     Setup,
     Share,
     Transitions,
-    TransitionSampling,
     Tree,
     Update,
     require_actions,
@@ -54,9 +53,13 @@ class TD3Config:
     """The kind of exploration noise."""
     noise_scale: NonNegative = 0.1
     """The deviation of each draw of exploration noise."""
+    reward_scaling: nn.RewardScaling = "unit-free"
+    """Fitted to the logs. unit-free takes out the rewards' unit, and their offset too if no episode terminates."""
     replay: Replay = field(default_factory=Replay)
 
-    needs: ClassVar = {"online": ("noise", "noise_scale")}
+    stored_settings: ClassVar = ("reward_scaling",)
+    earlier_defaults: ClassVar = {"reward_scaling": "none"}
+    needs: ClassVar = {"logs": ("reward_scaling",), "online": ("noise", "noise_scale")}
     presets: ClassVar[Presets] = {
         "classic-control": {"hidden": (64, 64), "learning_rate": 1e-3, "gamma": 0.98, "tau": 0.02},
         "mujoco": {"replay": {"warmup_steps": 10_000}},
@@ -90,13 +93,21 @@ class TD3:
         self.actor = DeterministicActor(
             setup, config.hidden, rate=config.learning_rate, tau=config.tau, sigma=config.noise_scale, theta=theta
         )
+        rewards = Rewards(config.reward_scaling, config.gamma, setup)
         self.policy = self.actor.policy
-        self.critic = Critic(setup, config.hidden, members=config.critics, rate=config.learning_rate, tau=config.tau)
-        self.improve_when_due = Periodic(self.improve, config.policy_delay)
-        self.sampling = TransitionSampling(
-            batch_size=config.batch_size, gamma=config.gamma, n_step=config.n_step, replay=config.replay
+        self.critic = Critic(
+            setup,
+            config.hidden,
+            members=config.critics,
+            rate=config.learning_rate,
+            tau=config.tau,
+            start=rewards.typical_value,
         )
-        self.parts = optim.Bundle(actor=self.actor.parts, critic=self.critic.parts, delay=self.improve_when_due)
+        self.improve_when_due = Periodic(self.improve, config.policy_delay)
+        self.sampling = rewards.sampling(batch_size=config.batch_size, n_step=config.n_step, replay=config.replay)
+        self.parts = optim.Bundle(
+            actor=self.actor.parts, critic=self.critic.parts, delay=self.improve_when_due, scale_reward=rewards.stored
+        )
         self.state_dict, self.load_state_dict = self.parts.state_dict, self.parts.load_state_dict
 
     @torch.no_grad()

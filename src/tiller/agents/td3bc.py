@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from tiller import nn, optim
-from tiller.agents._td import PLANT, Critic, DeterministicActor, reward_scaler, td_loss
+from tiller.agents._td import PLANT, Critic, DeterministicActor, Rewards, td_loss
 from tiller.core import (
     Box,
     Count,
@@ -20,7 +20,6 @@ from tiller.core import (
     Setup,
     Share,
     Transitions,
-    TransitionSampling,
     Tree,
     Update,
     current_mode,
@@ -41,8 +40,8 @@ class TD3BCConfig:
     """Adam's rate, for the policy and the critics."""
     final_rate: Share = 1.0
     """The share of that rate that a cosine decay reaches at the end, unless the run goes on online."""
-    reward_scaling: nn.RewardScaling = "none"
-    """unit-free makes learning independent of the rewards' unit, and of their offset if no episode terminates."""
+    reward_scaling: nn.RewardScaling = "unit-free"
+    """Fitted to the logs. unit-free takes out the rewards' unit, and their offset too if no episode terminates."""
     gamma: Share = 0.99
     """The discount for each step."""
     n_step: Count = 3
@@ -69,6 +68,7 @@ class TD3BCConfig:
 
     default_updates: ClassVar = (20_000, 100_000)
     stored_settings: ClassVar = ("reward_scaling",)
+    earlier_defaults: ClassVar = {"reward_scaling": "none"}
     needs: ClassVar = {"logs": ("reward_scaling", "final_rate"), "online": ("online_penalty", "noise_scale")}
     presets: ClassVar[Presets] = {
         "classic-control": {
@@ -79,7 +79,7 @@ class TD3BCConfig:
             "policy_penalty": 0.01,
         },
         "plant": PLANT | {"final_rate": 0.0},
-        "paper": {"policy_penalty": 0.4, "n_step": 1},
+        "paper": {"policy_penalty": 0.4, "n_step": 1, "reward_scaling": "none"},
     }
 
     def build(self, setup: Setup) -> "TD3BC":
@@ -102,7 +102,7 @@ class ReBRACConfig(TD3BCConfig):
     presets: ClassVar[Presets] = {
         "classic-control": TD3BCConfig.presets["classic-control"],
         "plant": TD3BCConfig.presets["plant"],
-        "paper": {"hidden": (256, 256, 256), "batch_size": 1024, "n_step": 1},
+        "paper": {"hidden": (256, 256, 256), "batch_size": 1024, "n_step": 1, "reward_scaling": "none"},
     }
 
 
@@ -114,19 +114,26 @@ class TD3BC:
         self.config, rate = config, config.learning_rate
         self.actor = DeterministicActor(setup, config.hidden, rate=rate, tau=config.tau, sigma=config.noise_scale)
         self.policy = self.actor.policy
-        self.critic = Critic(setup, config.hidden, members=2, layer_norm=config.layer_norm, rate=rate, tau=config.tau)
+        rewards = Rewards(config.reward_scaling, config.gamma, setup)
+        self.critic = Critic(
+            setup,
+            config.hidden,
+            members=2,
+            layer_norm=config.layer_norm,
+            rate=rate,
+            tau=config.tau,
+            start=rewards.typical_value,
+        )
         self.improve_when_due = Periodic(self.improve, config.policy_delay)
-        scale_reward = reward_scaler(config.reward_scaling, setup)
         total, floor = max(setup.updates, 1), 1.0 if setup.env_steps else config.final_rate
         self.schedulers = [
             optim.Scheduler(part.optimizer, lambda step: optim.cosine_decay(step, total, floor))
             for part in ((self.actor, self.critic) if config.final_rate < 1 else ())
         ]
-        self.sampling = TransitionSampling(
+        self.target_pace = config.tau / config.policy_delay
+        self.sampling = rewards.sampling(
             batch_size=config.batch_size,
-            gamma=config.gamma,
             n_step=config.n_step,
-            reward_scaler=scale_reward,
             with_next_action=config.critic_penalty > 0,
             replay=config.replay,
         )
@@ -134,7 +141,7 @@ class TD3BC:
             actor=self.actor.parts,
             critic=self.critic.parts,
             delay=self.improve_when_due,
-            scale_reward=scale_reward,
+            scale_reward=rewards.stored,
             schedulers=self.schedulers,
         )
         self.state_dict, self.load_state_dict = self.parts.state_dict, self.parts.load_state_dict

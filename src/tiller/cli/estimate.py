@@ -29,6 +29,8 @@ class Arguments:
     """The budget of each fit. By default it follows the size of the logs."""
     seed: int = 0
     """For the held-out episodes, the fits and the rollouts."""
+    keep_outliers: bool = False
+    """Use values that look like faults, such as -9999, instead of holding the value before each."""
     json: bool = False
     """Print one JSON object."""
     agent: str | None = None

@@ -48,6 +48,10 @@ class TransitionSampling:
     with_return_to_go: bool = False
     replay: Replay | None = None
     """None for an agent that learns from logs only."""
+    absorbing: bool = False
+    """Rewards of 0 follow a termination for ever, and are scaled too, so that a shift leaves the task the same."""
+    pessimistic_tail: bool = False
+    """In `return_to_go`, a truncated episode goes on for ever with its worst reward, if that is negative."""
 
 
 @dataclass(frozen=True, kw_only=True)

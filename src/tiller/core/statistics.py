@@ -51,3 +51,7 @@ class Statistics:
     longest_episode: int
     terminates: bool = True
     """Whether an episode may terminate. If none does, a constant added to every reward leaves the task as it is."""
+    termination_rate: float = 0.0
+    """The share of the steps at which the task ended."""
+    shifted_returns: Moments | None = None
+    """Of each episode's return once the highest reward is taken from every step."""

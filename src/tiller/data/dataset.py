@@ -134,10 +134,13 @@ class Dataset:
         return self.summarise(observations)
 
     def summarise(self, observations: Mapping[str, Moments]) -> Statistics:
+        rewards = Moments.of(self.rewards)
         return Statistics(
             observations=observations,
-            rewards=Moments.of(self.rewards),
+            rewards=rewards,
             returns=Moments.of(self.returns),
             longest_episode=int(self.lengths.max()),
             terminates=bool(self.terminated.any()),
+            termination_rate=float(self.terminated.sum() / self.steps),
+            shifted_returns=Moments.of(self.returns - self.lengths * rewards.max),
         )

@@ -1,16 +1,18 @@
 """What looks wrong in a dataset, each thing with its remedy."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
+import numpy.typing as npt
 
 from tiller.core.messages import listed
 from tiller.core.specs import Box, Discrete, Spec, spec_leaves
 from tiller.core.trees import Array, lookup
 from tiller.data.columns import NAME_THE_REWARD
 from tiller.data.io.buffers import chunk_slices
+from tiller.data.outliers import find_outliers, outlier_warnings
 from tiller.data.ranges import element_names, extremes
 
 if TYPE_CHECKING:
@@ -19,7 +21,7 @@ if TYPE_CHECKING:
 _BOUNDS = "--columns.action-low and --columns.action-high"
 _RESCALE = f"If they were normalised, give the true bounds with {_BOUNDS}, and add --columns.rescale-actions."
 _FAR = 50  # A range this many times that of the middle 80% of the values is set by outliers.
-_WILD = 100  # A value is wild this many times the range of the middle 90% beyond that range.
+_FEWEST_CHANGES = 20
 
 
 def diagnose(data: "Dataset") -> Iterator[str]:
@@ -55,15 +57,37 @@ def diagnose(data: "Dataset") -> Iterator[str]:
             f"These hold values beyond 3.4e38, which a network takes as infinite: {listed(vast)}. If they stand for"
             " missing readings, mend or remove those steps. Otherwise, change the unit."
         )
-    if wild := list(_wild_values(data)):
+    yield from outlier_warnings(find_outliers(data))
+    if growing := list(_only_growing(data)):
         yield (
-            f"These values lie far from all others: {listed(wild, 5)}. If they stand for missing readings, mend or"
-            " remove those steps. A single one can spoil the scaling, and with it the policy."
+            f"These only ever grow, as a clock or a counter does: {listed(growing)}. In service they will take values"
+            " that the logs never held, so leave them out of the observation."
+        )
+    if copies := list(_copies_of_actions(data)):
+        yield (
+            f"These readings equal the action of the same step: {listed(copies)}. In service they are not known before"
+            " the policy acts, so leave them out of the observation."
+        )
+    if looks_shuffled(data):
+        yield (
+            "The rows seem to be shuffled: steps do not follow one another, so nearly every episode is one step long."
+            " Values then spread more slowly, and returns and histories mean nothing. Put the rows back in order."
         )
     if not data.has_rewards:
         yield f"There is no reward column, so only cloning (bc) can learn from this log. {NAME_THE_REWARD}"
     elif not data.rewards.any():
         yield "Every reward is 0, so only cloning (bc) can learn from this log. Check that the reward is the right one."
+
+
+def looks_shuffled(data: "Dataset") -> bool:
+    """Whether most episodes are one step that was cut short, and whose outcome is the start of some other step."""
+    single = (data.lengths == 1) & ~data.terminated & data.has_final_observation
+    if single.sum() < max(data.steps / 2, _FEWEST_CHANGES):
+        return False
+    values = lookup(data.observations, next(iter(spec_leaves(data.specs.observation))))
+    first_elements = values.reshape(len(values), -1)[:, 0]
+    outcomes = first_elements[data.observation_starts[single] + 1]
+    return bool(np.isin(outcomes, first_elements[data.observation_starts]).mean() > 0.25)
 
 
 def outside_space(data: "Dataset", space: Spec) -> Iterator[str]:
@@ -99,11 +123,12 @@ def _action_guess(data: "Dataset") -> str:
 
 def _declared_bounds(data: "Dataset", spec: Box) -> Iterator[str]:
     low, high = extremes(data.actions)
+    remedy = "train a new run with wider bounds" if data.action_owner == "the earlier run" else "widen the bounds"
     if (outside := outside_bounds(data.actions, spec)).any():
         yield (
             f"{outside.sum():,} of {data.steps:,} actions lie outside the bounds of {data.action_owner}, and are"
             f" clipped. They run from {low.min():.4g} to {high.max():.4g}, first at"
-            f" {data.locate(int(outside.argmax()))}. Check their units, or widen the bounds."
+            f" {data.locate(int(outside.argmax()))}. Check their units, or {remedy}."
         )
     if _fill_unit_range(low, high) and ((spec.low < -1.1) | (spec.high > 1.1) | (spec.low > low + 0.5)).any():
         yield (
@@ -140,22 +165,28 @@ def _beyond_float32(data: "Dataset") -> Iterator[str]:
                 yield from itertools.compress(element_names(path or name, leaf), vast.flat)
 
 
-def _wild_values(data: "Dataset") -> Iterator[str]:
-    for name, tree, locate in (
-        ("observation", data.observations, data.locate_observation),
-        ("reward", data.rewards, data.locate),
-    ):
-        for path, leaf in spec_leaves(getattr(data.specs, name)).items():
-            if not isinstance(leaf, Box) or leaf.dtype == "uint8" or len(values := lookup(tree, path)) < 40:
-                continue
+def _only_growing(data: "Dataset") -> Iterator[str]:
+    """Clocks, counters and totals: they do not fall, even from one episode to the next."""
+    for name, column in _readings(data, lambda flat: (flat[1:100] >= flat[:-1][:99]).all(0)):
+        if (column[1:] >= column[:-1]).all() and (column[1:] > column[:-1]).sum() >= _FEWEST_CHANGES:
+            yield name
+
+
+def _copies_of_actions(data: "Dataset") -> Iterator[str]:
+    rows = np.arange(data.steps) + np.repeat(data.observation_starts - data.starts, data.lengths)
+    for action in data.actions.reshape(data.steps, -1).T[:100]:
+        if len(moves := np.flatnonzero(action[1:] != action[:-1])[:100] + 1) >= _FEWEST_CHANGES:
+            same = _readings(data, lambda flat: (flat[rows[moves]] == action[moves, None]).all(0))  # noqa: B023
+            yield from (name for name, column in same if (column[rows] == action).all())
+
+
+def _readings(data: "Dataset", likely: Callable[[Array], npt.ArrayLike]) -> Iterator[tuple[str, Array]]:
+    """The continuous readings that pass a quick test, by name."""
+    for path, leaf in spec_leaves(data.specs.observation).items():
+        if isinstance(leaf, Box) and leaf.dtype != "uint8":
+            values, names = lookup(data.observations, path), element_names(path or "observation", leaf)
             flat = values.reshape(len(values), -1)
-            sample = flat[:: min(flat.size // 50_000, len(flat) // 40) | 1].astype(np.float64)
-            low, high = np.quantile(sample, [0.05, 0.95], axis=0)
-            least, most = (each.astype(np.float64) for each in extremes(flat))
-            below, above = low - least, most - high
-            for at in np.flatnonzero((high > low) & (np.maximum(below, above) > _WILD * (high - low)))[:100]:
-                row = int(flat[:, at].argmin() if below[at] > above[at] else flat[:, at].argmax())
-                yield f"{element_names(path or name, leaf)[at]} is {flat[row, at]:.6g} at {locate(row)}"
+            yield from ((names[at], flat[:, at]) for at in np.flatnonzero(likely(flat)))
 
 
 def _constant_columns(data: "Dataset") -> Iterator[str]:

@@ -21,7 +21,9 @@ from tiller.core import (
 from tiller.core.runtime.devices import use_threads
 from tiller.core.specs import describe_spec
 from tiller.data import Columns, Dataset
+from tiller.data.diagnostics import looks_shuffled
 from tiller.data.io.load import DataSource
+from tiller.data.outliers import without_outliers
 from tiller.envs.episodes import acting
 from tiller.estimating.fqe import fit_q
 from tiller.estimating.inputs import Candidate, as_seen_by, open_candidate, read_logs
@@ -60,6 +62,7 @@ def estimate(
     episodes: int = 200,
     updates: int | None = None,
     seed: int = 0,
+    keep_outliers: bool = False,
     agent: type[AgentConfig] | None = None,
     encoder: EncoderFactory | None = None,
 ) -> Estimate:
@@ -70,13 +73,20 @@ def estimate(
     `agent` and `encoder` are as for `load_policy`. Each run keeps its result, and shows it in its report.
 
     The logs are read with `task`, which by default is the runs' own. With a task, the verdict is "cannot tell".
+    `keep_outliers` is as for `train`.
     """
     options = EstimateOptions(gamma=gamma, horizon=horizon, episodes=episodes, updates=updates, seed=seed)
     if not runs:
         raise TillerError("Name at least one run to estimate.")
     candidates = [open_candidate(run, number, agent, encoder) for number, run in enumerate(runs, 1)]
     readings = read_logs(data, columns, task, candidates)
+    readings = readings if keep_outliers else list(map(without_outliers, readings))
     logs = readings[0]
+    if horizon is None and looks_shuffled(logs):
+        raise TillerError(
+            f"The rows of {logs.source} seem to be shuffled, so they show no return to compare with. Put them back in"
+            " order. If each row really is a whole episode, give --horizon 1."
+        )
     discounting = Discounting.of(logs, options.gamma, options.horizon)
     views = list(map(as_seen_by, candidates, readings))
     if len({frozenset(each.parts.get("observation", ())) for each in readings}) > 1:

@@ -43,6 +43,11 @@ def recorded_task(manifest: Mapping[str, Any]) -> Task | None:
     return None if task is None else Task.from_dict(task)
 
 
+def recorded_settings(manifest: Mapping[str, Any], config_type: type[AgentConfig]) -> dict[str, Any]:
+    """A setting that is newer than the run takes the value that does what the run did."""
+    return {**getattr(config_type, "earlier_defaults", {}), **manifest["settings"]}
+
+
 def read_specs(manifest: Mapping[str, Any]) -> Specs:
     specs, declared = manifest["specs"], manifest.get("declared_action")
     parts = {part: spec_from_json(spec) for part, spec in specs.items()}
@@ -82,6 +87,6 @@ def read_config(
         fix = "with an encoder of your own. Pass it again" if encoder is None else "without an encoder. Leave it out"
         raise TillerError(f"This run was trained {fix} (--encoder MODULE:NAME, or encoder= in Python).")
     try:
-        return pydantic.TypeAdapter(config_type).validate_python(manifest["settings"])
+        return pydantic.TypeAdapter(config_type).validate_python(recorded_settings(manifest, config_type))
     except pydantic.ValidationError as error:
         raise TillerError(f"The saved settings do not fit {config_type.__name__}: {error}") from None

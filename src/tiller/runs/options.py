@@ -46,6 +46,8 @@ class TrainOptions:
     """Episodes in each evaluation during training; 0 for none."""
     held_out: Annotated[float, pydantic.Field(ge=0, le=0.5)] | None = None
     """The share of the logged episodes to measure on and not train on. By default 0.05 without an environment."""
+    keep_outliers: bool = False
+    """Learn from values that look like faults, such as -9999, instead of holding the value before each."""
     patience: Count | None = None
     """Stop after this many evaluations in a row without a new best."""
     stop_return: float | None = None
@@ -76,8 +78,9 @@ OPTION_NAMES = tuple(each.name for each in dataclasses.fields(TrainOptions))
 
 
 def recorded_options(record: Mapping[str, Any]) -> dict[str, Any]:
-    """The options in a run's record. One that is newer than the run is left to its default."""
+    """The options in a run's record. One that is newer than the run takes the value that does what the run did."""
     options = {name: record[name] for name in OPTION_NAMES if name in record}
+    options.setdefault("keep_outliers", True)
     if "episode_start" in record.get("column_order", ()) and not record.get("task"):
         options["columns"] = {"layout": "steps"} | options["columns"]  # Before that option, every row was a step.
     return options

@@ -1,13 +1,14 @@
 """Checks on what a trained policy chooses."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import Unpack
 
 import numpy as np
 
-from tiller.core import AgentConfig, Policy
+from tiller.core import AgentConfig, Policy, preserve_rng
 from tiller.envs import Actor
-from tiller.testing.problems import Investment, Problem, Signpost
+from tiller.testing.problems import Barrier, Investment, Problem, Signpost
 from tiller.testing.trials import Experiment, Options, players, trials
 
 _BUDGET_HINT = "If the algorithm is right, give it a larger budget, a higher learning rate or faster targets."
@@ -42,6 +43,19 @@ def check_time_limits(config: AgentConfig, **options: Unpack[Options]) -> None:
                 f"seems to take truncation for termination: it staked {stake:.2f} (1 is best, over 0.6 passes) on a"
                 f" reward that a time limit often hides. Bootstrap from the final observation there. {_BUDGET_HINT}"
             )
+
+
+def check_masks(config: AgentConfig, **options: Unpack[Options]) -> None:
+    """The agent takes only legal actions, whether or not it explores. Options are `check_agent`'s."""
+    for trial in (trial for trial in trials(config, **options) if trial.actions == "discrete"):
+        env = Barrier(trial.actions)
+        for policy, explore in itertools.product(players(trial.train_briefly(Barrier)[1]), (False, True)):
+            actor = Actor(policy, explore=explore)
+            with preserve_rng():
+                for seed in range(50):
+                    actor.reset()
+                    observation, info = env.reset(seed=seed)
+                    env.step(actor(observation, action_mask=info["action_mask"]))
 
 
 def _trained(config: AgentConfig, problem: type[Problem], options: Options) -> Iterator[tuple[Experiment, Policy]]:

@@ -62,6 +62,39 @@ class Signpost(Problem):
         return self.show(0, 0), reward, True, False, {}
 
 
+class Barrier(Signpost):
+    """A signpost at which one discrete action is illegal, and often the best one."""
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Observation, Any]:
+        observation, _ = super().reset(seed=seed)
+        self.legal = np.arange(3) != self.np_random.integers(3)
+        return observation, {"action_mask": self.legal}
+
+    def step(self, action: Any) -> Outcome:
+        if not self.legal[round(2 * self.lever(action))]:
+            raise AssertionError(
+                f"The policy chose {action!r}, which the mask {self.legal.tolist()} rules out. `act` must obey"
+                " `step.action_mask`, whether or not it explores."
+            )
+        return *super().step(action)[:4], {"action_mask": self.legal}
+
+
+class Level(Problem):
+    """The lever drains or fills a tank, which pays for being near 0 and never terminates. A load adds to the flow."""
+
+    features = 2
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Observation, Any]:
+        super().reset(seed=seed)
+        self.steps = 0
+        return self.show(*self.np_random.uniform(-1, 1, 2)), {}
+
+    def step(self, action: Any) -> Outcome:
+        level, load = self.observation.tolist()
+        level, self.steps = min(max(level + self.lever(action) - 0.5 + 0.1 * load, -1), 1), self.steps + 1
+        return self.show(level, load), -abs(level), False, self.steps == 20, {}
+
+
 class Investment(Problem):
     """The lever sets a stake, which pays back threefold a step later if the task goes on.
 
@@ -97,15 +130,18 @@ class Investment(Problem):
 def random_log(env: Problem) -> Dataset:
     """Whole episodes of uniformly random play, the same on every call."""
     env.action_space.seed(1)
-    observation, _ = env.reset(seed=0)
+    observation, info = env.reset(seed=0)
+    masks: list[Any] = []
     rows: list[tuple[Any, ...]] = []
     ended = False
     while len(rows) < _LOGGED_STEPS or not ended:
-        action = env.action_space.sample()
-        following, reward, terminated, truncated, _ = env.step(action)
+        if "action_mask" in info:
+            masks.append(info["action_mask"])
+        action = env.action_space.sample(masks[-1].astype(np.int8) if masks else None)
+        following, reward, terminated, truncated, info = env.step(action)
         rows.append((observation, action, reward, terminated, truncated, following))
         ended = terminated or truncated
-        observation = env.reset()[0] if ended else following
+        observation, info = env.reset() if ended else (following, info)
     observations, actions, rewards, terminations, truncations, followers = map(np.array, zip(*rows, strict=True))
     return from_steps(
         observations,
@@ -114,5 +150,6 @@ def random_log(env: Problem) -> Dataset:
         terminations,
         truncations,
         next_observations=followers,
+        action_masks=masks or None,
         action_spec=spec_from_space(env.action_space),
     )

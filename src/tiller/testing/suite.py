@@ -1,4 +1,4 @@
-"""All the checks in one call."""
+"""The checks that every agent should pass, in one call."""
 
 from collections.abc import Sequence
 
@@ -18,7 +18,7 @@ def check_agent(
     encoder: EncoderFactory | None = None,
     team: bool = False,
 ) -> None:
-    """Run every check, and raise an AssertionError that explains the first to fail.
+    """Check seeding, saving, learning and time limits, and raise an AssertionError that explains the first to fail.
 
     `updates` trains from a log of random play in a tiny environment, `env_steps` trains online in it, and both together
     fine-tune. Small networks need a few hundred updates or one or two thousand steps. `actions` names the kinds of

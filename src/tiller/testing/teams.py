@@ -26,7 +26,8 @@ class Pair:
     def reset(self, seed: int | None = None, options: Any = None) -> tuple[dict[str, Any], dict[str, Any]]:
         self.agents = list(self.problems)
         seeds = (None, None) if seed is None else (2 * seed, 2 * seed + 1)
-        return {name: self.problems[name].reset(seed=s)[0] for name, s in zip(self.agents, seeds, strict=True)}, {}
+        starts = {name: self.problems[name].reset(seed=s) for name, s in zip(self.agents, seeds, strict=True)}
+        return {name: start[0] for name, start in starts.items()}, {name: start[1] for name, start in starts.items()}
 
     def step(self, actions: dict[str, Any]) -> tuple[dict[str, Any], ...]:
         outcomes = {name: self.problems[name].step(actions[name]) for name in self.agents}

@@ -44,17 +44,20 @@ class Experiment:
     team: bool
 
     def train(self, problem: type[Problem]) -> Trained:
-        """The policy as it is loaded from a finished run, and how many updates that run made."""
         budget: dict[str, Any] = {}
         if self.updates is not None:
             budget |= {"data": random_log(problem(self.actions)), "updates": self.updates}
         if self.env_steps is not None:
             budget |= {"env_steps": self.env_steps}
         alone = functools.partial(problem, self.actions, online=True)
+        return self.train_on(env=functools.partial(Pair, problem, self.actions) if self.team else alone, **budget)
+
+    def train_on(self, **inputs: Any) -> Trained:
+        """The policy as it is loaded from a finished run, and how many updates that run made."""
         with tempfile.TemporaryDirectory() as folder:
             run = train(
                 self.config,
-                env=functools.partial(Pair, problem, self.actions) if self.team else alone,
+                held_out=0 if "data" in inputs else None,
                 seed=self.seed,
                 encoder=self.encoder,
                 out=folder,
@@ -63,7 +66,7 @@ class Experiment:
                 precision="fp32",  # As a loaded policy computes, so that the two can be compared exactly.
                 threads=1,
                 progress=False,
-                **budget,
+                **inputs,
             )
             policy = load_policy(run, agent=type(self.config), encoder=self.encoder)
             return Trained(policy, run.metrics[-1]["updates"])

@@ -1,6 +1,7 @@
 """`train`: start a new run."""
 
 import datetime
+import logging
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -19,6 +20,7 @@ from tiller.runs.run import Run, RunSource, begin_run, locked, require_unused
 from tiller.runs.source_archive import zip_sources
 from tiller.tasks import TaskSource
 from tiller.training._resume import resume
+from tiller.training.budget import warn_of_small_budget
 from tiller.training.build_phases import build_phases
 from tiller.training.config import resolve_config, takes_config_file
 from tiller.training.distributed.data_parallel import may_be_restart, process_group, require_same_config
@@ -28,6 +30,8 @@ from tiller.training.inputs import load_inputs
 from tiller.training.setup import build_learner, open_runtime
 from tiller.training.unused_settings import warn_of_unused
 from tiller.training.warm_start import WarmStart
+
+_log = logging.getLogger("tiller")
 
 
 @takes_config_file
@@ -55,6 +59,7 @@ def train(
     eval_every: int | None = None,
     eval_episodes: int = 10,
     held_out: float | None = None,
+    keep_outliers: bool = False,
     patience: int | None = None,
     stop_return: float | None = None,
     video: Literal["mp4", "gif"] | None = None,
@@ -103,6 +108,10 @@ def train(
             if earlier:
                 earlier.require_same_bounds(options.columns, inputs.specs)
                 earlier.load_into(learner.agent, settings)
+                for warning in earlier.stale_statistics(learner.agent, inputs.train) if inputs.train else ():
+                    _log.warning(warning)
+            else:
+                warn_of_small_budget(learner.agent, settings, learner.setup)
             warn_of_unused(learner, inputs, defaults)
 
             require_unused(path)

@@ -16,13 +16,11 @@ from tiller.core.toml import read_toml
 from tiller.data.io.load import own_task
 from tiller.envs import EnvOptions
 from tiller.envs.making import env_family
-from tiller.runs.agent_manifest import agent_name
+from tiller.runs.agent_manifest import agent_name, recorded_settings
 from tiller.runs.config_file import inherited_columns, inherited_task
 from tiller.runs.options import TrainOptions, require_consistent, swap_none
 from tiller.runs.run import Run
 
-# A plant's log is narrow. Past this many updates, policies learn to exploit their critics' errors and get worse.
-_MOST_PLANT_UPDATES = 8_000
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
 
@@ -105,7 +103,7 @@ def agent_defaults(
     if init is not None:
         if (earlier := Run(init).config)["agent"] != name:
             raise TillerError(f"--init needs a run of {name}, and {init} trained {earlier['agent']}.")
-        values = earlier["settings"]
+        values = recorded_settings(earlier, config_type)
     elif preset is None and "plant" in presets and (given["task"] or own_task(given["data"])):
         preset = "plant"
     elif preset is None and given["env_steps"] and given["env"] is not None:
@@ -138,10 +136,3 @@ def resolve_config(
     options = TrainOptions(**{**given, **resolved})
     require_consistent(options, type(agent), has_data=data is not None, has_env=env is not None)
     return fill_defaults(agent, defaults.with_file), options, defaults.inherited
-
-
-def default_updates(config: Any, steps: int, *, has_task: bool) -> int:
-    """One update for each logged step, within the range that the agent's config gives."""
-    fewest, most = config.default_updates
-    updates: int = min(max(round(steps, -3), fewest), most)
-    return min(updates, _MOST_PLANT_UPDATES) if has_task else updates

@@ -1,4 +1,4 @@
-"""Resuming a run whose table was read by the rules of release 0.1.0."""
+"""Resuming a run whose logs were read by the rules of release 0.1.0."""
 
 import contextlib
 import itertools
@@ -10,6 +10,7 @@ from typing import Any
 from tiller.core import TillerError
 from tiller.data import Columns, Dataset
 from tiller.data.io.load import DataSource, as_dataset
+from tiller.runs.options import TrainOptions
 
 _log = logging.getLogger("tiller")
 
@@ -38,3 +39,20 @@ def columns_as_first_read(data: DataSource | None, columns: Columns, record: Map
                 )
             return candidate
     return columns
+
+
+def time_limit_as_first_read(
+    source: DataSource, dataset: Dataset, options: TrainOptions, record: Mapping[str, Any]
+) -> tuple[Dataset, str] | None:
+    """A run from before `Columns.time_limit` guessed by another rule, and its fingerprint shows what it found."""
+    if record.get("fingerprint") in (None, dataset.fingerprint) or record["columns"].get("time_limit") == "auto":
+        return None
+    longest = dataset.lengths == dataset.lengths.max()
+    for choice, terminated in (("none", dataset.terminated | longest), ("longest", dataset.terminated & ~longest)):
+        other = replace(dataset, terminated=terminated, notes=tuple(n for n in dataset.notes if "time-limit" not in n))
+        if other.fingerprint != record["fingerprint"] and not isinstance(source, Dataset):
+            with contextlib.suppress(TillerError):  # A store cannot be read in another way.
+                other = as_dataset(source, replace(options.columns, time_limit=choice), options.task)  # type: ignore[arg-type]
+        if other.fingerprint == record["fingerprint"]:
+            return other, choice
+    return None

@@ -1,15 +1,15 @@
 """The logs and the environment of a run, read once and checked against each other."""
 
-import contextlib
 import logging
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from typing import Any
 
-from tiller.core import Specs, TillerError
+from tiller.core import Specs
 from tiller.data import Dataset
 from tiller.data.diagnostics import outside_space
 from tiller.data.io.load import DataSource, as_dataset
+from tiller.data.outliers import without_outliers
 from tiller.data.plant.agent_view import agent_view
 from tiller.data.spec_matching import conform_to_specs
 from tiller.data.split import train_validation_split
@@ -21,6 +21,7 @@ from tiller.runs.config_file import describe_sources, require_same_task
 from tiller.runs.options import TrainOptions
 from tiller.tasks import Task
 from tiller.tasks.features import agent_specs
+from tiller.training.first_release import time_limit_as_first_read
 
 _log = logging.getLogger("tiller")
 
@@ -49,11 +50,18 @@ def load_inputs(
         require_recordable(wrapped, options.video)
     dataset = None if data is None else as_dataset(data, options.columns, options.task)
     sources = describe_sources(data, dataset, env)
-    if data is not None and dataset and earlier and (found := _as_first_read(data, dataset, options, earlier)):
+    if (
+        data is not None
+        and dataset
+        and earlier
+        and (found := time_limit_as_first_read(data, dataset, options, earlier))
+    ):
         dataset, choice = found
         sources["columns"] = sources.get("columns", asdict(options.columns)) | {"time_limit": choice}
     task, fingerprint = (dataset.task, dataset.fingerprint) if dataset else (None, None)
     require_same_task(task, earlier)
+    if dataset and not options.keep_outliers:
+        dataset = without_outliers(dataset)
     if dataset and task:
         specs, warnings = agent_specs(task), dataset.warnings
     else:
@@ -71,23 +79,6 @@ def load_inputs(
         fingerprint=fingerprint,
         sources=sources,
     )
-
-
-def _as_first_read(
-    source: DataSource, dataset: Dataset, options: TrainOptions, record: Mapping[str, Any]
-) -> tuple[Dataset, str] | None:
-    """A run from before `Columns.time_limit` guessed by another rule, and its fingerprint shows what it found."""
-    if record.get("fingerprint") in (None, dataset.fingerprint) or record["columns"].get("time_limit") == "auto":
-        return None
-    longest = dataset.lengths == dataset.lengths.max()
-    for choice, terminated in (("none", dataset.terminated | longest), ("longest", dataset.terminated & ~longest)):
-        other = replace(dataset, terminated=terminated, notes=tuple(n for n in dataset.notes if "time-limit" not in n))
-        if other.fingerprint != record["fingerprint"] and not isinstance(source, Dataset):
-            with contextlib.suppress(TillerError):  # A store cannot be read in another way.
-                other = as_dataset(source, replace(options.columns, time_limit=choice), options.task)  # type: ignore[arg-type]
-        if other.fingerprint == record["fingerprint"]:
-            return other, choice
-    return None
 
 
 def _agree_on_specs(

@@ -18,8 +18,8 @@ from tiller.data.split import USUAL_SHARE
 from tiller.nn.layers.kernels import Kernel
 from tiller.runs.agent_manifest import agent_manifest
 from tiller.runs.options import TrainOptions
+from tiller.training.budget import default_updates
 from tiller.training.checks import require_trainable
-from tiller.training.config import default_updates
 from tiller.training.hooks.trackers import require_installed
 from tiller.training.inputs import Inputs
 

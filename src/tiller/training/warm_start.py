@@ -1,12 +1,22 @@
 """Starting from the tensors of an earlier run."""
 
-import numpy as np
+import itertools
+from collections.abc import Iterator
 
-from tiller.core import Agent, AgentConfig, Box, Specs, TillerError
-from tiller.data import Columns
+import numpy as np
+import torch
+
+from tiller import nn
+from tiller.core import Agent, AgentConfig, Box, Specs, TillerError, spec_leaves, to_numpy
+from tiller.core.messages import listed
+from tiller.data import Columns, Dataset
+from tiller.data.ranges import element_names
 from tiller.optim.discovery import restart_schedules
 from tiller.runs import Run
+from tiller.runs.agent_manifest import recorded_settings
 from tiller.runs.run import RunSource, open_checkpoint
+
+_FAR = 5  # In the earlier logs' deviations.
 
 
 class WarmStart:
@@ -29,8 +39,9 @@ class WarmStart:
 
     def load_into(self, agent: Agent, config: AgentConfig) -> None:
         # These went into buffers, so loading would quietly undo a change.
+        recorded = recorded_settings(self.manifest, type(config))
         for name in getattr(config, "stored_settings", ()):
-            if getattr(config, name) != (earlier := self.manifest["settings"].get(name, getattr(config, name))):
+            if getattr(config, name) != (earlier := recorded.get(name, getattr(config, name))):
                 raise TillerError(f"{name} cannot change under --init: the earlier run learned with {earlier}.")
         try:
             agent.load_state_dict(self._checkpoint.tensors("agent"))
@@ -38,3 +49,36 @@ class WarmStart:
             cause = str(error)[:300]
             raise TillerError(f"{self._checkpoint.path} does not fit these settings or encoder. {cause}") from None
         restart_schedules(agent)
+
+    def stale_statistics(self, agent: Agent, logs: Dataset) -> Iterator[str]:
+        """What the loaded `agent` took from the earlier logs, and these `logs` contradict."""
+        if self._run.config["fingerprint"] is None:
+            return
+        scaler = getattr(agent.policy, "scale_observation", None)
+        far = list(_far_readings(scaler, logs)) if isinstance(scaler, nn.ObservationScaler) else []
+        scale_reward, rewards = getattr(agent.sampling, "reward_scaler", None), logs.statistics.rewards
+        if isinstance(scale_reward, nn.RewardScaler) and float(scale_reward.scale) != 1:
+            size = float(scale_reward(torch.tensor(rewards.mean + np.array([-1, 1]) * rewards.std)).abs().max())
+            far += ["the reward"] * (size > _FAR)
+        if far:
+            yield (
+                f"--init keeps the earlier run's scaling, and these lie far from what that run saw: {listed(far)}."
+                " Check their units. If the plant has changed this much, train a new run without --init."
+            )
+        policy, best = agent.policy, float(logs.returns.max())
+        if isinstance(policy, nn.DecisionTransformer) and policy.target_return is None:
+            asked = float(policy.best_return - policy.return_shift)
+            if best - asked > 0.05 * float(np.ptp(logs.returns) or abs(best)):
+                yield (
+                    f"--init keeps the earlier run's target return, {asked:.4g}, and these logs reach {best:.4g}."
+                    " To ask for more, give --agent.target-return."
+                )
+
+
+def _far_readings(scaler: nn.ObservationScaler, logs: Dataset) -> Iterator[str]:
+    specs = spec_leaves(logs.specs.observation)
+    for path, leaf in zip(scaler.paths, scaler.leaves, strict=True):
+        if (seen := logs.statistics.observations.get(path)) and hasattr(leaf, "spread"):
+            centre, spread = (to_numpy(leaf.get_buffer(name)) for name in ("centre", "spread"))
+            far = np.hypot(seen.mean - centre, seen.std) > _FAR * spread
+            yield from itertools.compress(element_names(path or "observation", specs[path]), far.flat)

@@ -1,13 +1,11 @@
 """Samplers over a dataset. Each works out what it needs for every step once, so a batch is a few gathers."""
 
 import math
-from collections.abc import Callable
 from typing import Any, Protocol
 
 import numpy as np
 import numpy.typing as npt
 import torch
-from torch import Tensor
 
 from tiller import ops
 from tiller.core.batch_requests import StoreSampling, TransitionSampling, WindowSampling, traits_of
@@ -18,6 +16,7 @@ from tiller.core.trees import Array
 from tiller.data.dataset import Dataset
 from tiller.data.sampling.gather import gather
 from tiller.data.sampling.sequences import SequenceSampler
+from tiller.data.sampling.tails import termination_tail, truncation_tail
 
 
 class Sampler(Protocol):
@@ -42,18 +41,23 @@ def make_sampler(data: Dataset, request: StoreSampling, generator: torch.Generat
 class _Steps:
     """Each step's scaled reward, and its place in its episode."""
 
-    def __init__(self, data: Dataset, reward_scaler: Callable[[Tensor], Tensor] | None) -> None:
+    def __init__(self, data: Dataset, request: TransitionSampling | WindowSampling) -> None:
+        self._data, self._request = data, request
         self.rewards = to_torch(data.rewards).double()
-        if reward_scaler:
-            self.rewards = reward_scaler(self.rewards)
+        if request.reward_scaler:
+            self.rewards = request.reward_scaler(self.rewards)
         self.timestep = np.arange(data.steps) - np.repeat(data.starts, data.lengths)
         self.last = self.timestep == np.repeat(data.lengths - 1, data.lengths)
         self.terminated = self.last & np.repeat(data.terminated, data.lengths)
         self.has_successor = ~self.last | np.repeat(data.has_final_observation, data.lengths)
         self.observation_row = self.timestep + np.repeat(data.observation_starts, data.lengths)
+        if tail := termination_tail(request):
+            self.rewards = self.rewards + tail * to_torch(self.terminated)
 
     def returns_to_go(self, gamma: float) -> Array:
-        return ops.returns_to_go(self.rewards, to_torch(self.last), gamma=gamma).float().numpy()
+        worst, rewards = np.minimum.reduceat(self.rewards.numpy(), self._data.starts), self.rewards.clone()
+        rewards[self.last] += truncation_tail(self._request, to_torch(worst * ~self._data.terminated))
+        return ops.returns_to_go(rewards, to_torch(self.last), gamma=gamma).float().numpy()
 
 
 class TransitionSampler:
@@ -61,7 +65,7 @@ class TransitionSampler:
 
     def __init__(self, data: Dataset, request: TransitionSampling, generator: torch.Generator | None = None) -> None:
         self._data, self._size, self._generator = data, request.batch_size, generator
-        steps = _Steps(data, request.reward_scaler)
+        steps = _Steps(data, request)
         usable = steps.has_successor | steps.terminated
         if not len(index := np.flatnonzero(usable)):
             raise TillerError(f"No step of {data.source} has a known outcome: every episode is one truncated step.")
@@ -109,14 +113,16 @@ class WindowSampler:
 
     def __init__(self, data: Dataset, request: WindowSampling, generator: torch.Generator | None = None) -> None:
         self._data, self._size, self._generator = data, request.batch_size, generator
-        steps, self._offsets = _Steps(data, request.reward_scaler), np.arange(request.length)
+        steps, self._offsets = _Steps(data, request), np.arange(request.length)
         self._rewards, self._returns, self._terminated = (
             steps.rewards.float().numpy(),
             steps.returns_to_go(1.0),
             steps.terminated,
         )
         count = max(math.ceil(round(request.best_fraction * data.episodes, 9)), 1)
-        kept = np.isin(np.arange(data.episodes), np.argsort(-data.returns, kind="stable")[:count])
+        # Where no episode terminates, its length says nothing of how well it went.
+        worth = data.returns - (0 if data.terminated.any() else data.lengths * data.returns.sum() / data.steps)
+        kept = np.isin(np.arange(data.episodes), np.argsort(-worth, kind="stable")[:count])
         ends = np.flatnonzero(np.repeat(kept, data.lengths))
         back = np.minimum(steps.timestep[ends], request.length - 1)
         first = ends - back

@@ -35,6 +35,7 @@ from tiller.data.sampling.offline import make_sampler
 from tiller.data.sampling.ring_buffer import RingBuffer
 from tiller.data.sampling.sequences import draw_sequences
 from tiller.data.sampling.sum_tree import SumTree
+from tiller.data.sampling.tails import termination_tail, truncation_tail
 
 _BLIND_DRAWS = 4
 _PART_BYTES = 128_000_000
@@ -59,7 +60,7 @@ class ReplaySampler:
         self.ring = RingBuffer(specs, replay.capacity, replay.envs, folder if replay.memory_mapped else None)
         traits = traits_of(request)
         self._windows, self._team = traits.kind == "windows", bool(team_members(specs))
-        self._gamma = traits.gamma
+        self._gamma, self._termination_tail = traits.gamma, termination_tail(request)
         self._keeps_returns = traits.needs_returns
         self._returns = np.full(self.ring.rows, -np.inf, np.float32)
         self._best_fraction = traits.best_fraction
@@ -179,10 +180,12 @@ class ReplaySampler:
 
     def _finish(self, episode: Array) -> None:
         rewards = self._scaled_rewards(episode).double()
+        self._episode_returns[episode], self._best_rows = float(rewards.sum()), None
+        if len(episode) and not self.ring.terminated[episode[-1]]:
+            rewards[-1] += truncation_tail(self._request, rewards.min())
         self._returns[episode] = to_numpy(
             ops.returns_to_go(rewards, torch.zeros_like(rewards).bool(), gamma=self._gamma)
         )
-        self._episode_returns[episode], self._best_rows = float(rewards.sum()), None
 
     def _usable(self, rows: Array) -> Array:
         return self.ring.is_step[rows] & (np.isfinite(self._returns[rows]) if self._windows else True)
@@ -269,7 +272,10 @@ class ReplaySampler:
     def _scaled_rewards(self, rows: Array, column: Array | None = None) -> Tensor:
         rewards = gather(self.ring.rewards if column is None else column, rows)
         scaler = getattr(self._request, "reward_scaler", None)
-        return scaler(rewards) if scaler else rewards
+        rewards = scaler(rewards) if scaler else rewards
+        if self._termination_tail and column is None:
+            return rewards + self._termination_tail * gather(self.ring.terminated, rows)
+        return rewards
 
     def _seed(self, data: Dataset) -> None:
         """Write the best logged episodes that fit, worst first, so that the best are the last to make way."""

@@ -26,6 +26,9 @@ class DecisionTransformer(nn.Module):
 
     By default the target is the best logged return, and rewards are divided by the largest size of one. A `stochastic`
     policy is tanh-normal, and explores by asking for `collecting_return`: twice the target, or half a negative one.
+
+    With `shift_rewards`, and logs in which no episode terminates, the highest logged reward is taken from every reward.
+    A return that is asked for is then that of an episode as long as the longest logged one.
     """
 
     def __init__(
@@ -44,6 +47,7 @@ class DecisionTransformer(nn.Module):
         target_falls: bool = True,
         stochastic: bool = False,
         collecting_return: float | None = None,
+        shift_rewards: bool = False,
     ) -> None:
         super().__init__()
         self.specs, statistics = setup.specs, setup.statistics
@@ -53,9 +57,20 @@ class DecisionTransformer(nn.Module):
             self.specs.observation, statistics.observations if statistics else None
         )
         self.scale_action = ActionScaler(self.specs.action)
-        worst, best = (float(statistics.returns.min), float(statistics.returns.max)) if statistics else (0.0, 0.0)
-        self.scale_reward = RewardScaler(return_scale or 1 / (max(best, -worst) or 1))
+        returns, shift, steps = statistics.returns if statistics else None, 0.0, 1
+        # Online, an episode may terminate though no logged one did.
+        if (
+            shift_rewards
+            and statistics
+            and statistics.shifted_returns
+            and not (statistics.terminates or setup.env_steps)
+        ):
+            returns, shift = statistics.shifted_returns, -float(statistics.rewards.max)
+            steps = statistics.longest_episode
+        worst, best = (float(returns.min), float(returns.max)) if returns else (0.0, 0.0)
+        self.scale_reward = RewardScaler(return_scale or 1 / (max(best, -worst) or 1), shift)
         self.best_return = nn.Buffer(torch.tensor(best))
+        self.return_shift = nn.Buffer(torch.tensor(shift * steps), persistent=shift_rewards)
         self.target_return, self.collecting_return, self.stochastic = target_return, collecting_return, stochastic
         self.last_timestep = nn.Buffer(
             torch.tensor(min(timesteps, statistics.longest_episode if statistics else math.inf) - 1)
@@ -121,16 +136,15 @@ class DecisionTransformer(nn.Module):
         return Decision(action=self.scale_action.inverse(action), state=state, log_probs=log_probs_of(choice))
 
     def _target(self) -> Tensor:
-        return self.scale_reward(
-            self.best_return if self.target_return is None else self.best_return.new_tensor(self.target_return)
-        )
+        asked = self.best_return if self.target_return is None else self.return_shift + self.target_return
+        return asked * self.scale_reward.scale
 
     def _exploration_bonus(self) -> Tensor:
         """How much more is asked for when collecting than when evaluating."""
         target = self._target()
         if self.collecting_return is None:
             return target.maximum(-target / 2)
-        return self.scale_reward(target.new_tensor(self.collecting_return)) - target
+        return (self.return_shift + self.collecting_return) * self.scale_reward.scale - target
 
     def _outputs(self, features: Tensor, actions: Tensor, returns: Tensor, timestep: Tensor) -> Tensor:
         when = self.embed_timestep(timestep.minimum(self.last_timestep)) + self.embed_place.weight[: timestep.shape[1]]

@@ -286,7 +286,7 @@ class Scan:
 
 
 def _ends_in_totals(arrays: list[Array]) -> bool:
-    if len(arrays[0]) < _FEWEST_SUMMED:
+    if len(arrays[0]) < _FEWEST_SUMMED or any(each.ndim > 2 for each in arrays):  # Nobody sums pictures.
         return False
     for summary in (np.sum, np.mean):
         if all(np.allclose(each[-1], summary(each[:-1], 0, np.float64), 1e-6, 0) for each in arrays):
