@@ -149,3 +149,10 @@ def test_train_resume_repeat_and_estimate(tmp_path, monkeypatch, capsys):
     capsys.readouterr()
     main(shlex.split(f"estimate --data {logs} run --gamma 1 --updates 2 --episodes 10 --json"))
     assert json.loads(capsys.readouterr().out)["behaviour_value"] == pytest.approx(10.5)
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".h5"])
+def test_a_log_that_is_listed_twice_is_read_once(tmp_path, suffix):
+    one, other = (save(tmp_path / f"{start}{suffix}", start) for start in (0, 5))
+    require_both(data := load_dataset([one, one, other, one]))
+    assert any("listed more than once" in each and one.name in each for each in data.warnings)

@@ -16,7 +16,7 @@ from tiller.data.dataset import Dataset
 from tiller.data.io.buffers import Allocator
 from tiller.data.io.episodes import ReadContext
 from tiller.data.io.formats.store import MANIFEST, read_store
-from tiller.data.io.sources import LogList, dataset_folders, entries_of, holds_episodes
+from tiller.data.io.sources import LogList, dataset_folders, entries_of, holds_episodes, without_repeats
 from tiller.data.time_limits import declare_time_limit
 from tiller.tasks import Task, TaskSource, as_task
 
@@ -102,10 +102,13 @@ def open_log(data: DataSource, columns: Columns | None, scratch: Path | None = N
     A store is opened here.
     """
     logs = [resolve_source(each) if isinstance(each, str | os.PathLike) else each for each in entries_of(data)]
+    logs, notes = without_repeats(logs)
     source, log = listed(map(_name, logs), 3), logs[0] if len(logs) == 1 else LogList(tuple(logs))
     if isinstance(log, Path) and (log / MANIFEST).is_file():
         log = read_store(log)
-    return log, ReadContext(source, columns or Columns(), Allocator(source, scratch))
+    context = ReadContext(source, columns or Columns(), Allocator(source, scratch))
+    context.notes += notes
+    return log, context
 
 
 def _name(log: Any) -> str:

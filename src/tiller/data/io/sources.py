@@ -34,6 +34,15 @@ def paths_of(data: Any) -> list[Path]:
     return []
 
 
+def without_repeats(logs: list[Any]) -> tuple[list[Any], list[str]]:
+    """`logs` with each path once, and a note of any repeats. A copy would put held-out episodes into training."""
+    places = [each.resolve() if isinstance(each, Path) else None for each in logs]
+    firsts = {place: at for at, place in reversed(list(enumerate(places)))}
+    again = {at: logs[at] for at, place in enumerate(places) if place and firsts[place] != at}
+    note = f"These logs are listed more than once, and are read once: {listed(again.values())}."
+    return [each for at, each in enumerate(logs) if at not in again], [note] * bool(again)
+
+
 def holds_episodes(path: Path) -> bool:
     """Whether `path` is a store, a Minari dataset or an HDF5 file, none of which is a table."""
     from tiller.data.io.files import kind_of
