@@ -182,3 +182,18 @@ def test_a_frame_is_ordered_by_an_index_of_dates_or_by_durations():
     frame = pd.DataFrame({"obs": [2, 1, 0], "action": 0.5, "reward": 1})
     assert order_of(read(frame.set_index(pd.DatetimeIndex(HOURS[2::-1])))) == [0, 1, 2]
     assert order_of(read(frame.assign(elapsed=pd.to_timedelta([9, 5, 0], "s")))) == [0, 1, 2]
+
+
+@pytest.mark.parametrize("has_ids", [True, False])
+def test_a_clock_that_counts_down_to_the_end_flag_keeps_the_order(has_ids):
+    at = np.arange(COUNT)
+    log = pd.DataFrame({"clock": 20 - at % 20, "obs": at, "action": 0.5, "reward": 1, "terminated": at % 20 == 19})
+    data = read(log.assign(episode=at // 20) if has_ids else log)
+    assert (order_of(data), data.lengths.tolist()) == (at.tolist(), [20, 20, 20])
+    assert warned(data, "'clock' runs backwards", "keep the order")
+
+
+def test_a_clock_that_runs_back_from_the_end_flag_is_newest_first():
+    at = np.arange(COUNT)
+    log = pd.DataFrame({"clock": at, "obs": at, "action": 0.5, "reward": 1, "terminated": at == COUNT - 1})
+    assert order_of(read(log[::-1].reset_index(drop=True))) == at.tolist()

@@ -74,6 +74,10 @@ class _Rows:
         is_reversed = all(backward) and any(np.count_nonzero(each > 0) < max(backward) / 2 for each in steps)
         is_sure = witness.is_trusted and (is_reversed or (is_named and witness.clock.has_dates))
         is_sure = is_sure and not (np.isnan(readings[0]) & ~self.closing).any()
+        if is_sure and not witness.clock.has_dates:
+            # In a log that is newest first, an end flag is on an episode's first row. Otherwise this is a countdown.
+            lasts = self.ends(order)
+            is_sure = self._end_flags(order[np.roll(lasts, 1)]) >= self._end_flags(order[lasts])
         if is_sure and not witness.clock.has_dates and np.nanmax(steps[0]) > np.ptp(np.nan_to_num(readings[0])) / 2:
             raise TillerError(
                 f"{self.source}: '{name}' runs backwards and starts again, so the rows seem to be newest first. Save"
@@ -92,6 +96,10 @@ class _Rows:
             row = order[np.flatnonzero(inside)[(steps[0] < 0).argmax()] + 1]
             notes.append(f"'{name}' goes back at {self.scan.places(row)}. {doubt}")
         return []
+
+    def _end_flags(self, rows: Array) -> int:
+        parts = self.scan.parts.keys() & {"terminated", "truncated"}
+        return sum(int(self.scan.arrays[part,][rows].sum()) for part in parts)
 
     def by_time(self, readings: list[Array], flagged: Array, notes: list[str]) -> tuple[Array | None, Array]:
         times, *others = readings
