@@ -74,3 +74,10 @@ def test_a_run_from_before_layouts_resumes_on_the_rows_that_it_began_with(tmp_pa
     del record["columns"]["time_limit"], record["columns"]["layout"]
     (run.path / "config.json").write_text(json.dumps(record))
     assert tiller.resume(run.path, updates=2, progress=False).config["fingerprint"] == record["fingerprint"]
+
+
+def test_zeros_at_both_ends_leave_the_layout_open():
+    """Every route starts with move 0, and the last row holds only the final observation."""
+    log = {"obs": [0, 1, 2, 3], "action": [0, 1, 2, 0], "reward": [0, 0, 1, 0], "is_first": [1, 0, 0, 0]}
+    data = load_dataset({name: values * 5 for name, values in log.items()})
+    assert data.actions[:3].tolist() == [0, 1, 2] and any("--columns.layout rlds" in each for each in data.warnings)

@@ -35,11 +35,11 @@ def guess_layout(idle: Array, unpaid: Array, firsts: Array, has_is_first: bool, 
         return "steps"
 
     def is_padding(rows: Array) -> bool:
-        return bool(idle[rows].mean() >= _MOST and idle[inner].mean() ** rows.sum() < _CHANCE)
+        return bool(rows.any() and idle[rows].mean() >= _MOST and idle[inner].mean() ** rows.sum() < _CHANCE)
 
     starts_unpaid, ends_unpaid = bool(unpaid[firsts].all()), bool(unpaid[lasts].mean() >= _MOST)
     if idle[firsts].all() and is_padding(firsts) and (starts_unpaid or has_is_first):
-        name, end, is_clear = "dreamer-v2", "first", starts_unpaid
+        name, end, is_clear = "dreamer-v2", "first", starts_unpaid and not is_padding(lasts)
     elif has_is_first and is_padding(lasts) and (starts_unpaid or ends_unpaid):
         name, end = "rlds" if ends_unpaid else "dreamer-v3", "last"
         is_clear = starts_unpaid != ends_unpaid or bool(unpaid.all())
@@ -51,9 +51,10 @@ def guess_layout(idle: Array, unpaid: Array, firsts: Array, has_is_first: bool, 
     if is_clear and has_is_first:
         notes.append(f"{found}, so the layout is taken as {name}: {meaning}. Otherwise, use --columns.layout steps.")
         return name
+    others = [each for each in ("rlds", "dreamer-v3") if each != name and is_padding(lasts)]
     notes.append(
         f"{found}, and is read as a step like any other. If {meaning}, use --columns.layout {name}."
-        + (f" If {LAYOUTS['dreamer-v3'].meaning}, use --columns.layout dreamer-v3." if name == "rlds" else "")
+        + "".join(f" If {LAYOUTS[each].meaning}, use --columns.layout {each}." for each in others)
     )
     return "steps"
 
