@@ -74,6 +74,42 @@ def test_a_penalty_at_a_termination_and_a_rare_prize_are_kept():
         assert without_outliers(data) is data
 
 
+def test_a_score_that_is_paid_as_an_episode_is_cut_off_is_kept_and_a_code_there_is_not():
+    values = table()
+    values[[799, 1599, 2399], 3] = 5000, -9999, 7000
+    clean = without_outliers(log_of(values, truncated=np.arange(2400) % 800 == 799))
+    assert clean.rewards[[799, 1599, 2399]] == pytest.approx([5000, values[1598, 3], 7000])
+
+
+@pytest.mark.parametrize("column", [1, 3])
+@pytest.mark.parametrize(("usual", "rare"), [(1, 1), (-1, -1), (0, 1)])
+def test_a_code_in_a_steady_column_is_a_fault_and_its_rare_values_stay(column, usual, rare):
+    values = table()
+    values[:, column], values[100, column] = usual, rare
+    expected = values.copy()
+    values[777, column] = -9999
+    clean = without_outliers(log_of(values))
+    assert as_table(clean) == pytest.approx(expected)
+    assert "-9999 at row 777" in said(clean, "look like faults")[0]
+
+
+def test_a_code_that_is_the_only_reward_is_named_and_kept():
+    values = table()
+    values[:, 3], values[777, 3] = 0, -999
+    assert without_outliers(data := log_of(values)) is data
+    assert "reward is -999 at row 777" in said(data, "are kept")[0]
+
+
+def test_a_faulty_reading_does_not_make_a_copy_of_the_images_beside_it():
+    values = table()
+    values[777, 0] = -9999
+    seen = {"camera": np.zeros((2400, 8, 8, 3), np.uint8), "joints": values[:, :2]}
+    data = from_steps(seen, values[:, 2], values[:, 3], truncated=np.arange(2400) == 2399)
+    clean = without_outliers(data)
+    assert np.shares_memory(clean.observations["camera"], data.observations["camera"])
+    assert [each.observations["joints"][777, 0] for each in (data, clean)] == pytest.approx([-9999, values[776, 0]])
+
+
 @pytest.mark.parametrize("seed", range(5))
 def test_sound_logs_with_long_tails_or_values_near_a_code_are_left_alone(seed):
     rng = np.random.default_rng(seed)

@@ -5,11 +5,10 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-import optree
 
 from tiller.core.messages import listed
 from tiller.core.specs import Box, Spec, spec_leaves
-from tiller.core.trees import Array, lookup
+from tiller.core.trees import Array, lookup, map_tree
 from tiller.data.ranges import element_names, extremes
 
 if TYPE_CHECKING:
@@ -67,8 +66,12 @@ def without_outliers(data: "Dataset") -> "Dataset":
     """`data`, with each faulty value replaced by the sound one before it, or after it at the start of an episode."""
     if not (found := [each for each in find_outliers(data) if len(each.faulty)]):
         return data
-    names = {_FIELDS[each.role] for each in found}
-    changed: dict[str, Any] = {name: optree.tree_map(np.ndarray.copy, getattr(data, name)) for name in names}
+    # Only arrays with a fault are copied, since the others may be images that a store keeps on disk.
+    touched = {id(lookup(getattr(data, _FIELDS[each.role]), each.path)) for each in found}
+    changed: dict[str, Any] = {
+        name: map_tree(lambda values: values.copy() if id(values) in touched else values, getattr(data, name))
+        for name in {_FIELDS[each.role] for each in found}
+    }
     for each in found:
         values = lookup(changed[_FIELDS[each.role]], each.path)
         column = values.reshape(len(values), -1)[:, each.element]
@@ -99,23 +102,29 @@ def _search(data: "Dataset", role: str, spec: Spec, derived: Array) -> Iterator[
         beyond, names = np.maximum(low - least, most - high), element_names(path or role, leaf)
         for at in np.flatnonzero((beyond > _SUSPECT * (high - low)) | _is_code(least) | _is_code(most)):
             column = flat[:, at].astype(np.float64)
-            faulty, many_codes = _faulty(column, derived, _LONE_READING if role == "observation" else _FAR)
-            if role == "reward":  # A penalty for a crash, or a prize, is meant to stand out.
-                faulty[(data.starts + data.lengths - 1)[data.terminated]] = False
-            if faulty.any() or many_codes or 0 < _FAR * (high[at] - low[at]) < beyond[at]:
+            suspect = derived | _is_code(column)
+            faulty, is_doubtful = _faulty(column, suspect, _LONE_READING if role == "observation" else _FAR)
+            if role == "reward":  # A penalty for a crash, or a final prize, is meant to stand out.
+                ends = data.starts + data.lengths - 1
+                faulty[ends[data.terminated | ~suspect[ends]]] = False
+            if faulty.any() or is_doubtful or 0 < _FAR * (high[at] - low[at]) < beyond[at]:
                 rows = np.flatnonzero(faulty)
                 row = int(rows[0] if len(rows) else np.abs(column - np.median(column)).argmax())
                 more = f" (and in {len(rows) - 1:,} more)" if len(rows) > 1 else ""
                 yield Outliers(role, path, int(at), rows, f"{names[at]} is {column[row]:.6g} at {locate(row)}{more}")
 
 
-def _faulty(column: Array, derived: Array, lone: float) -> tuple[Array, bool]:
-    """Which values are faults, and whether codes for a missing value are too many to be replaced."""
-    suspect = derived | _is_code(column)
-    rest = np.sort(column[~suspect])
-    if len(rest) <= 4 * _MOST_LONE or (low := rest[_MOST_LONE]) == (high := rest[-1 - _MOST_LONE]):
-        return np.zeros(len(column), bool), False
-    distance = np.maximum(low - column, column - high) / (high - low)
+def _faulty(column: Array, suspect: Array, lone: float) -> tuple[Array, bool]:
+    """Which values are faults, and whether there are codes for a missing value that cannot safely be replaced."""
+    rest, none = np.sort(column[~suspect]), np.zeros(len(column), bool)
+    if len(rest) <= 4 * _MOST_LONE:
+        return none, False
+    low, high = rest[_MOST_LONE], rest[-1 - _MOST_LONE]
+    if not (unit := high - low):  # A steady column's few other values are what it has to tell, so only suspects count.
+        low, high, lone = rest[0], rest[-1], np.inf
+        if not (unit := max(high - low, abs(low), abs(high))):
+            return none, bool(_is_code(column).any())
+    distance = np.maximum(low - column, column - high) / unit
     faulty = distance > np.where(suspect, _SUSPECT, lone)
     many = bool(faulty.sum() > max(_MOST_SHARE * len(column), _MOST_LONE))
     return faulty & (not many), many
