@@ -127,7 +127,14 @@ def test_a_plant_s_listed_exports_are_one_record(tmp_path):
 def test_a_run_after_the_logs_stays_an_argument(tmp_path):
     (tmp_path / "config.json").touch()
     assert take_logs(["--data", "a", str(tmp_path), "--json"]) == (["--data=a", str(tmp_path), "--json"], None)
-    assert take_logs(["--data=a", "b", "--seed", "1", "--data", "c"])[1] == ["a", "b", "c"]
+    assert take_logs(["--data=a", "b", "--seed", "1"])[1] == ["a", "b"]
+
+
+def test_a_later_flag_replaces_the_logs_of_an_earlier_one(tmp_path, caplog):
+    one, other = (save(tmp_path / f"{start}.csv", start) for start in (0, 5))
+    main(shlex.split(f"train bc --data {one} --agent.hidden 4 --updates 1 --out {tmp_path / 'run'} --data {other}"))
+    assert tiller.Run(tmp_path / "run").config["data"] == str(other)
+    assert f"A later --data replaces {one}" in caplog.text
 
 
 def test_train_resume_repeat_and_estimate(tmp_path, monkeypatch, capsys):

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import itertools
 import json
+import logging
 import os
 import re
 import sys
@@ -13,8 +14,9 @@ from typing import Any, NoReturn, TypeVar
 
 import tyro
 
-from tiller.core.messages import printable
+from tiller.core.messages import listed, printable
 
+_log = logging.getLogger("tiller")
 T = TypeVar("T")
 _COUNT_FLAG = re.compile(r"--[\w.-]*(updates|steps|every|episodes|capacity)(?=$|=)")
 _POWER = re.compile(r"\d{1,9}(\.\d+)?[eE]\+?\d\d?")
@@ -35,13 +37,15 @@ def parse_known(arguments: type[T], argv: list[str], default: Any = tyro.MISSING
 def take_logs(argv: list[str]) -> tuple[list[str], list[str] | None]:
     """`argv` with one log after --data, which is all that the parser takes, and every log if there are several.
 
-    The flag may be repeated, or have several words. A run among those is an argument of the command itself.
+    The flag may have several words. A run among those is an argument of the command itself. As with any other flag,
+    the last one given wins.
     """
     rest, logs, listing = list[str](), list[str](), False
     for word in (part for each in argv for part in (each.split("=", 1) if each.startswith("--data=") else [each])):
         if rest[-1:] == ["--data"] and not word.startswith("--"):
-            rest, listing = [*rest[:-1], f"--data={word}"], True
-            logs.append(word)
+            if logs:
+                _log.warning(f"A later --data replaces {listed(logs)}. To join logs, list them after one --data.")
+            rest, logs, listing = [*rest[:-1], f"--data={word}"], [word], True
         elif listing := listing and not (word.startswith("-") or _is_run(word)):
             logs.append(word)
         else:
