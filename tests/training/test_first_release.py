@@ -54,3 +54,12 @@ def test_a_run_that_lacks_the_temperature_can_be_started_from(tmp_path):
     path, log, _ = old_run(tmp_path, *TABLES["a temperature named T"])
     run = tiller.train(tiller.agents.BCConfig(), init=path, data=log, updates=1, out=tmp_path / "next", **QUIET)
     assert run.config["column_order"] == {"observation": ["obs"], "action": ["action"], "reward": ["reward"]}
+
+
+def test_the_saved_options_of_a_run_repeat_it_with_the_settings_that_came_later_turned_back(tmp_path):
+    (log := tmp_path / "log.csv").write_text(TABLES["newest first"][0])
+    (saved := tmp_path / "config.toml").write_text('made_for = "td3bc"\nupdates = 1\n[agent]\nhidden = [4]\n')
+    (own := tmp_path / "own.toml").write_text(saved.read_text().partition("\n")[2])
+    for file, expected in ((saved, ("none", True)), (own, ("unit-free", False))):
+        run = tiller.train(tiller.agents.TD3BCConfig(), config=file, data=log, out=tmp_path / file.stem, **QUIET)
+        assert (run.config["settings"]["reward_scaling"], run.config["keep_outliers"]) == expected

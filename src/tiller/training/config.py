@@ -40,6 +40,10 @@ class ConfigFile:
         self.made_for: str | None = values.pop("made_for", None)
         self.passed_in_code: list[str] = values.pop("passed_in_code", [])
         self.out: str | None = values.pop("out", None)
+        # A run saves every option, so one that it left out is newer than the run.
+        self.is_of_first_release = self.made_for is not None and "keep_outliers" not in values
+        if self.is_of_first_release:
+            values["keep_outliers"] = True
         try:
             self.options = overlay(TrainOptions, {}, values)
             TrainOptions(**self.options)
@@ -111,6 +115,8 @@ def agent_defaults(
     if preset not in (None, "none"):
         require_known(preset, presets, f"a preset of {config_type.__name__}")
         values = {**values, **presets[preset]}
+    if file and file.is_of_first_release:
+        values = {**values, **getattr(config_type, "earlier_defaults", {})}
     return AgentDefaults(preset, values, file.over(config_type, values) if file else values)
 
 
