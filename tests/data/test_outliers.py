@@ -125,12 +125,13 @@ def test_sound_logs_with_long_tails_or_values_near_a_code_are_left_alone(seed):
 
 
 @pytest.mark.parametrize("keep", [False, True])
-def test_training_scales_by_the_sound_values_unless_told_to_keep_all(keep, tmp_path):
+def test_training_scales_by_the_sound_values_unless_told_to_keep_all(keep, tmp_path, caplog):
     values = table()
     values[777, 1] = -9999
     run = tiller.train(TINY, data=log_of(values), updates=1, keep_outliers=keep, out=tmp_path, progress=False)
     spread = float(tiller.load_policy(run).scale_observation.leaves[0].spread[1])
     assert spread == pytest.approx(10_019 / 2400**0.5 if keep else 2, rel=0.05)
+    assert "unless it has --keep-outliers" in caplog.text
 
 
 def test_a_run_from_before_the_option_resumes_on_the_values_that_it_began_with(tmp_path):

@@ -52,8 +52,8 @@ def outlier_warnings(found: Sequence[Outliers]) -> Iterator[str]:
     found = [each for each in found if each.role != "limit"]  # The readings behind them are named.
     if faulty := [each.description for each in found if len(each.faulty)]:
         yield (
-            f"These values lie far from all others, and look like faults: {listed(faulty, 5)}. Training and estimating"
-            " hold the value before each instead. If they are real, give --keep-outliers."
+            f"These values lie far from all others, and look like faults: {listed(faulty, 5)}. A new run or an"
+            " estimate holds the value before each instead, unless it has --keep-outliers."
         )
     if kept := [each.description for each in found if not len(each.faulty) and each.role != "action"]:
         yield (
