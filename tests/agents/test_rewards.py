@@ -10,7 +10,7 @@ import tiller
 from tiller import agents, nn
 from tiller.core import Setup, TransitionSampling
 from tiller.data import from_steps, make_sampler
-from tiller.runs.agent_manifest import read_config
+from tiller.runs.agent_manifest import agent_manifest, read_config
 from tiller.testing import check_invariance
 from tiller.testing.problems import Level, random_log
 
@@ -74,7 +74,7 @@ def test_the_check_of_invariance_catches_unscaled_rewards():
 
 @pytest.mark.parametrize(("tau", "advice"), [(0.5, "Give --updates 20 or more"), (1.0, None)])
 def test_a_budget_that_cannot_carry_values_over_the_horizon_is_named(tau, advice, tmp_path, caplog):
-    tiller.train(agents.IQLConfig(hidden=(4,), tau=tau, n_step=1), data=LOG, updates=10, out=tmp_path, progress=False)
+    tiller.train(agents.IQLConfig(hidden=(4,), tau=tau), data=LOG, updates=10, out=tmp_path, progress=False)
     assert ("too few" in caplog.text) == bool(advice)
     assert not advice or (advice in caplog.text and "about 5 steps back, of the 20" in caplog.text)
 
@@ -101,5 +101,32 @@ def test_init_names_what_the_new_logs_contradict(config, change, expected, tmp_p
 def test_a_run_from_before_a_setting_keeps_what_it_did(name):
     newer = {"iql": ("weight_decay", "standardise_advantages"), "dt": ("shift_rewards",)}.get(name, ("reward_scaling",))
     settings = {key: value for key, value in dataclasses.asdict(agents.CONFIGS[name]()).items() if key not in newer}
-    config = read_config({"agent": name, "settings": settings, "own_encoder": False}, None, None)
+    manifest = agent_manifest(agents.CONFIGS[name](), Setup(specs=LOG.specs), None)
+    config = read_config(manifest | {"settings": settings}, None, None)
+    assert name != "cql" or config.tau == 0.005
     assert {getattr(config, key) for key in newer} <= {"none", 0}
+
+
+def heat(room, outside, valve):
+    return room + 0.1 * (outside - room) + 3 * valve
+
+
+@pytest.mark.parametrize("change", ["none", "offset", "faulty reading", "faulty reward"])
+def test_a_room_is_kept_warm_whatever_was_done_to_its_log(change, tmp_path):
+    rng = np.random.default_rng(0)
+    outside, valves, rooms = rng.uniform(0, 10, 50), rng.random((48, 50)), [rng.uniform(15, 25, 50)]
+    for valve in valves:
+        rooms.append(heat(rooms[-1], outside, valve))
+    readings = np.column_stack([np.ravel(rooms[:-1], "F"), outside.repeat(48)])
+    rewards = -np.abs(np.ravel(rooms[1:], "F") - 21) + 100 * (change == "offset")
+    if change.startswith("faulty"):
+        (readings[:, 0] if change == "faulty reading" else rewards)[345] = -9999
+    data = from_steps(readings, np.ravel(valves, "F"), rewards, truncated=np.arange(2400) % 48 == 47)
+    config = agents.IQLConfig(hidden=(32, 32), batch_size=128, learning_rate=3e-3)
+    run = tiller.train(config, data=data, updates=400, checkpoint_every=400, out=tmp_path, progress=False)
+    actor, errors = tiller.Actor(tiller.load_policy(run)), []
+    for room, outside in ((16, 2), (24, 8)):
+        for _ in range(48):
+            room = heat(room, outside, actor(np.array([room, outside], float)).item())
+            errors.append(abs(room - 21))
+    assert np.mean(errors) < 1  # The log's random valve is 2.7 degrees out.

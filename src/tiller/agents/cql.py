@@ -41,10 +41,10 @@ class CQLConfig:
     """Adam's rate for the critics. By default 1e-3 for continuous actions, and 3e-4 for discrete ones."""
     gamma: Share = 0.99
     """The discount for each step."""
-    n_step: Count | None = 3
-    """Steps of real reward before a target bootstraps. None means 1 for continuous actions, and 3 for discrete ones."""
+    n_step: Count | None = None
+    """Steps of real reward before a target bootstraps. By default 1 for continuous actions, and 3 for discrete ones."""
     tau: PositiveShare | None = None
-    """How far the target critics move in each update. By default 0.005 for continuous actions, 0.001 for discrete."""
+    """How far the target critics move in each update. By default 0.02 for continuous actions, 0.001 for discrete."""
     penalty: NonNegative | None = None
     """The weight of the conservative penalty. By default 5 for continuous actions, and 1 for discrete ones."""
     calibrated: bool = False
@@ -79,7 +79,7 @@ class CQLConfig:
             "penalty": 0.5,
         },
         "plant": PLANT | {"policy_rate": 1e-4, "penalty": 0.5},
-        "paper": {"learning_rate": 3e-4, "policy_rate": 1e-4, "n_step": 1, "samples": 10, "reward_scaling": "none"},
+        "paper": {"learning_rate": 3e-4, "policy_rate": 1e-4, "tau": 0.005, "samples": 10, "reward_scaling": "none"},
     }
 
     def build(self, setup: Setup) -> "ContinuousCQL | DiscreteCQL":
@@ -139,7 +139,7 @@ class ContinuousCQL:
         self.actor = SoftActor(setup, config.hidden, rate=config.policy_rate, temperature=1.0, target_entropy=None)
         self.policy = self.actor.policy
         self.huber, rewards = config.huber, Rewards(config.reward_scaling, config.gamma, setup)
-        self.target_pace = config.tau or 0.005
+        self.target_pace = config.tau or 0.02
         self.critic = Critic(
             setup,
             config.hidden,

@@ -59,7 +59,7 @@ class DQNConfig:
             "hidden": (128, 128),
             "learning_rate": 1e-3,
             "gamma": 0.995,
-            "n_step": 10,
+            "n_step": 20,
             "replay": {"envs": 4, "updates_per_step": 0.25},
         }
     }

@@ -27,7 +27,7 @@ from tiller.core import (
 )
 from tiller.core.distributed.collectives import moments_over_ranks
 
-_PAPER = {"learning_rate": 3e-4, "weight_decay": 0.0, "n_step": 1, "expectile": 0.7, "standardise_advantages": False}
+_PAPER = {"learning_rate": 3e-4, "weight_decay": 0.0, "tau": 0.005, "expectile": 0.7, "standardise_advantages": False}
 
 
 @settings
@@ -44,9 +44,9 @@ class IQLConfig:
     """AdamW's decoupled decay of the policy. It keeps the policy from following the quirks of a few weighty steps."""
     gamma: Share = 0.99
     """The discount for each step."""
-    n_step: Count | None = None
-    """Steps of logged reward before a target bootstraps. By default 3 for continuous actions, and 1 for discrete."""
-    tau: PositiveShare = 0.005
+    n_step: Count = 1
+    """Steps of logged reward before a target bootstraps."""
+    tau: PositiveShare = 0.02
     """How far the target critics move towards the critics in each update."""
     huber: Positive | None = None
     """A critic's errors beyond this count linearly, so that rare jumps, as of a setpoint, do not drown the rest."""
@@ -67,7 +67,7 @@ class IQLConfig:
     earlier_defaults: ClassVar = {"weight_decay": 0.0, "standardise_advantages": False}
     needs: ClassVar = {"logs": ("reward_scaling",)}
     presets: ClassVar[Presets] = {
-        "classic-control": {"hidden": (64, 64), "tau": 0.02},
+        "classic-control": {"hidden": (64, 64)},
         "plant": PLANT,
         "paper-locomotion": _PAPER | {"inverse_temperature": 3.0, "reward_scaling": "return-range"},
         "paper-adroit": _PAPER | {"inverse_temperature": 0.5, "reward_scaling": "none"},
@@ -92,8 +92,7 @@ class IQL:
         self.target_critic = optim.make_target(self.critic)
         self.update_target = optim.TargetUpdater(self.target_critic, self.critic, tau=config.tau)
         self.target_pace = config.tau
-        n_step = config.n_step or (3 if isinstance(setup.specs.action, Box) else 1)
-        self.sampling = rewards.sampling(batch_size=config.batch_size, n_step=n_step, replay=config.replay)
+        self.sampling = rewards.sampling(batch_size=config.batch_size, n_step=config.n_step, replay=config.replay)
         # The three losses share no parameters, so one backward pass and one optimiser serve them all.
         groups: list[dict[str, Any]] = [
             {"params": self.policy.parameters(), "weight_decay": config.weight_decay},

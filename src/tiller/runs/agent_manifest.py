@@ -45,7 +45,11 @@ def recorded_task(manifest: Mapping[str, Any]) -> Task | None:
 
 def recorded_settings(manifest: Mapping[str, Any], config_type: type[AgentConfig]) -> dict[str, Any]:
     """A setting that is newer than the run takes the value that does what the run did."""
-    return {**getattr(config_type, "earlier_defaults", {}), **manifest["settings"]}
+    settings = dict(manifest["settings"])
+    from_first_release = agent_name(config_type) == "cql" and "reward_scaling" not in settings
+    if from_first_release and settings["tau"] is None and isinstance(read_specs(manifest).action, Box):
+        settings["tau"] = 0.005  # What None stood for then.
+    return {**getattr(config_type, "earlier_defaults", {}), **settings}
 
 
 def read_specs(manifest: Mapping[str, Any]) -> Specs:
