@@ -46,8 +46,8 @@ class IQLConfig:
     """The discount for each step."""
     n_step: Count = 1
     """Steps of logged reward before a target bootstraps."""
-    tau: PositiveShare = 0.02
-    """How far the target critics move towards the critics in each update."""
+    tau: PositiveShare | None = None
+    """How far the target critics move in each update. By default 0.02 for continuous actions, 0.005 for discrete."""
     huber: Positive | None = None
     """A critic's errors beyond this count linearly, so that rare jumps, as of a setpoint, do not drown the rest."""
     expectile: PositiveShare = 0.7
@@ -67,7 +67,7 @@ class IQLConfig:
     earlier_defaults: ClassVar = {"weight_decay": 0.0, "standardise_advantages": False}
     needs: ClassVar = {"logs": ("reward_scaling",)}
     presets: ClassVar[Presets] = {
-        "classic-control": {"hidden": (64, 64)},
+        "classic-control": {"hidden": (64, 64), "tau": 0.02},
         "plant": PLANT,
         "paper-locomotion": _PAPER | {"inverse_temperature": 3.0, "reward_scaling": "return-range"},
         "paper-adroit": _PAPER | {"inverse_temperature": 0.5, "reward_scaling": "none"},
@@ -90,8 +90,8 @@ class IQL:
         for values in (self.value, self.critic):
             start_at(rewards.typical_value, values.net)
         self.target_critic = optim.make_target(self.critic)
-        self.update_target = optim.TargetUpdater(self.target_critic, self.critic, tau=config.tau)
-        self.target_pace = config.tau
+        self.target_pace = config.tau or (0.02 if isinstance(setup.specs.action, Box) else 0.005)
+        self.update_target = optim.TargetUpdater(self.target_critic, self.critic, tau=self.target_pace)
         self.sampling = rewards.sampling(batch_size=config.batch_size, n_step=config.n_step, replay=config.replay)
         # The three losses share no parameters, so one backward pass and one optimiser serve them all.
         groups: list[dict[str, Any]] = [
