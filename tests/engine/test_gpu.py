@@ -16,13 +16,12 @@ def train(name, log, out, **options):
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_graphs_train_as_plain_updates_do_and_resume(name, log, tmp_path, monkeypatch, caplog):
-    graphed = train(name, log, tmp_path / "graphed", keep_checkpoints=99)
-    assert ("cannot be replayed" in caplog.text) == (name == "trpo")
+def test_graphs_train_as_plain_updates_do_and_resume(name, log, tmp_path, caplog):
+    graphed = train(name, log, tmp_path / "graphed", keep_checkpoints=99, engine="native")
+    assert "cannot be replayed" not in caplog.text
     resumed = tiller.resume(as_if_killed(graphed, 2, tmp_path / "cut"), env=graphed.config["env"], progress=False)
     assert_same_tensors(graphed, resumed, atol=1e-4)
-    monkeypatch.setattr(tiller.engine, "make_update", lambda agent, *given, **named: agent.update)
-    assert_same_tensors(graphed, train(name, log, tmp_path / "plain"), atol=1e-4)
+    assert_same_tensors(graphed, train(name, log, tmp_path / "plain", engine="torch"), atol=1e-4)
 
 
 def test_logs_too_large_for_the_card_train_alike(log, tmp_path, monkeypatch):

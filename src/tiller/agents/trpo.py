@@ -1,5 +1,6 @@
 """Trust-region policy optimisation (Schulman et al., 2015)."""
 
+import dataclasses
 from typing import ClassVar
 
 import torch
@@ -61,8 +62,7 @@ class TRPO:
         self.policy = self.model.policy
         self.weights = [weight for weight in self.policy.parameters() if weight.requires_grad]
         self.optimizer = optim.adam(self.model.value.parameters(), config.learning_rate)
-        self.decay = lambda step: optim.linear_decay(step, config.rollouts(setup))
-        self.scheduler = optim.Scheduler(self.optimizer, self.decay)
+        self.scheduler = optim.Scheduler(self.optimizer, lambda step: optim.linear_decay(step, config.rollouts(setup)))
         self.sampling = RolloutSampling(envs=config.envs, length=config.length)
         self.parts = optim.Bundle(model=self.model, optimizer=self.optimizer, scheduler=self.scheduler)
         self.state_dict, self.load_state_dict = self.parts.state_dict, self.parts.load_state_dict
@@ -75,8 +75,8 @@ class TRPO:
         return gain, kl, old
 
     @uncompiled  # Compiled code has no second derivatives.
-    def improve(self, samples: Samples) -> Tensor | None:
-        """Take the step and return its KL divergence, or leave the policy as it was and return None."""
+    def improve(self, samples: Samples) -> tuple[Tensor, Tensor]:
+        """Take the step, or leave the policy as it was. Gives its KL divergence, and whether it was taken."""
         before, kl, old = self.gain_and_kl(samples, None)
         gradient = mean_over_ranks(optim.flat_gradients(self.weights, before, retain_graph=True))
         product = ops.hessian_vector_product(kl, self.weights, damping=self.config.damping)
@@ -88,17 +88,23 @@ class TRPO:
         return self.search(samples, old, before, (2 / (direction @ fisher(direction))).sqrt() * direction)
 
     @torch.no_grad()
-    def search(self, samples: Samples, old: Distribution, before: Tensor, unit_step: Tensor) -> Tensor | None:
-        """`unit_step` would give a divergence of 1, if that were quadratic."""
-        limit, start = self.config.max_kl * self.decay(self.scheduler.steps), optim.flat_parameters(self.weights)
-        for shrinks in range(self.config.search_steps if unit_step.isfinite().all() else 0):
-            optim.set_flat_parameters(self.weights, start + 0.8**shrinks * limit**0.5 * unit_step)
+    def search(self, samples: Samples, old: Distribution, before: Tensor, unit_step: Tensor) -> tuple[Tensor, Tensor]:
+        """`unit_step` would give a divergence of 1, if that were quadratic.
+
+        Every length is tried and the longest good one kept, since stopping at it would be a branch on a tensor.
+        """
+        decay = self.optimizer.param_groups[0]["lr"] / self.config.learning_rate
+        limit, start = self.config.max_kl * decay, optim.flat_parameters(self.weights)
+        chosen, divergence, found = start, torch.zeros_like(before), torch.zeros_like(before, dtype=torch.bool)
+        for shrinks in reversed(range(self.config.search_steps)):
+            tried = start + 0.8**shrinks * limit**0.5 * unit_step.nan_to_num(0, 0, 0)
+            optim.set_flat_parameters(self.weights, tried)
             gain, kl, _ = self.gain_and_kl(samples, old)
             improvement, kl = mean_over_ranks(torch.stack([gain - before, kl]))
-            if improvement > 0 and kl <= limit:
-                return kl
-        optim.set_flat_parameters(self.weights, start)
-        return None
+            is_good = (improvement > 0) & (kl <= limit) & unit_step.isfinite().all()
+            chosen, divergence, found = tried.where(is_good, chosen), kl.where(is_good, divergence), found | is_good
+        optim.set_flat_parameters(self.weights, chosen)
+        return divergence, found
 
     def fit_values(self, samples: Samples) -> Tensor:
         errors = self.model.value(samples.observation) - samples.target
@@ -108,10 +114,8 @@ class TRPO:
 
     def update(self, batch: Rollouts) -> Update:
         samples = self.model.prepare(batch)
-        kl = self.improve(samples)
+        kl, stepped = self.improve(samples)
         loss = torch.stack([self.fit_values(samples.take(rows)) for rows in self.model.minibatches(samples)]).mean()
         self.scheduler.step()
-        if kl is None:
-            return Update(metrics={"value_loss": loss, "rejected": torch.ones_like(loss)})
-        self.model.learn_scale(batch)
-        return Update(metrics={"value_loss": loss, "rejected": torch.zeros_like(loss), "kl": kl})
+        self.model.learn_scale(dataclasses.replace(batch, mask=batch.mask & stepped))
+        return Update(metrics={"value_loss": loss, "rejected": (~stepped).float(), "kl": kl})

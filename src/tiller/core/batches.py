@@ -34,7 +34,7 @@ class Decision:
     """(B, n): the value of each discrete action, from a policy that chooses by it."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@tree_dataclass
 class Update:
     """The outcome of one update. Metrics are detached scalar tensors, read only when they are logged."""
 

@@ -2,7 +2,7 @@
 
 import functools
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, cast
 
 import gymnasium as gym
@@ -14,6 +14,7 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from tiller.core import (
     NAMESPACE,
     Box,
+    Decision,
     Discrete,
     Experience,
     MultiDiscrete,
@@ -84,6 +85,8 @@ class Collector:
         self._masked, specs = False, getattr(policy, "specs", None)  # Acting alone asks for no specs.
         self._bounds = specs and _narrower_bounds(specs.action, envs.single_action_space)
         self._rounds_flags = self._choices and specs and isinstance(specs.action, Box) and specs.declared_action
+        self.explore: Callable[[Step, Tree], Decision] = lambda step, state: self.policy.act(step, state, explore=True)
+        """How the policy is asked for an exploring action. A run puts a replay of it here."""
         self.successes: dict[int, bool] = {}
         """What each environment that has one says of its success, at its latest step."""
         self.state = self._initial_state = policy.initial_state(envs.num_envs)
@@ -106,7 +109,10 @@ class Collector:
             action_mask=None if self._mask is None else to_torch(self._mask, self._device),
         )
         with torch.no_grad(), execution_mode("rollout" if explore else "eval"):
-            decision = (stand_in or self.policy).act(shown, self.state, explore=explore)
+            if explore and not stand_in:
+                decision = self.explore(shown, self.state)
+            else:
+                decision = (stand_in or self.policy).act(shown, self.state, explore=explore)
         action = to_numpy(decision.action)
         if self._rounds_flags:
             action = self._rounded_flags(action)

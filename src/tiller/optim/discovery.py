@@ -18,7 +18,7 @@ from tiller.optim.schedules import Scheduler
 T = TypeVar("T")
 # Classes, Python modules, functions and loggers lead to the whole process, and not to what one object holds.
 _OPAQUE = (Tensor, Optimizer, type, ModuleType, FunctionType, Logger)
-_ATOMS = frozenset({int, float, bool, complex, str, bytes, type(None)})
+ATOMS = frozenset({int, float, bool, complex, str, bytes, type(None)})
 _MODULE_TABLES = ("_parameters", "_buffers", "_modules")
 
 
@@ -29,7 +29,7 @@ def find_parameters(obj: object) -> list[tuple[str, nn.Parameter]]:
     what `Module.parameters` misses. It evaluates no property. Of several paths it gives the shortest that has no
     private name in it, if there is one.
     """
-    return [(path, item) for path, item in _walk(obj) if issubclass(type(item), nn.Parameter)]
+    return [(path, item) for path, item in walk(obj) if issubclass(type(item), nn.Parameter)]
 
 
 def find_modules(obj: object) -> list[nn.Module]:
@@ -38,12 +38,12 @@ def find_modules(obj: object) -> list[nn.Module]:
 
 
 def find_instances(obj: object, kind: type[T]) -> list[T]:
-    return [item for _, item in _walk(obj) if issubclass(type(item), kind)]
+    return [item for _, item in walk(obj) if issubclass(type(item), kind)]
 
 
 def uncovered_parameters(obj: object) -> list[str]:
     """The paths of the trainable parameters in `obj` that none of the optimisers in `obj` would update."""
-    found = list(_walk(obj))
+    found = list(walk(obj))
     covered = {id(each) for _, item in found if issubclass(type(item), Optimizer) for each in optimized(item)}
     return [
         path
@@ -58,7 +58,7 @@ def restart_schedules(obj: object) -> None:
         scheduler.load_state_dict({"steps": torch.tensor(0)})
 
 
-def _walk(root: object) -> Iterator[tuple[str, Any]]:
+def walk(root: object) -> Iterator[tuple[str, Any]]:
     # Breadth first and without recursion: short paths win, and a long chain cannot overflow the stack.
     public: deque[tuple[str, Any]] = deque([("", root)])
     private: deque[tuple[str, Any]] = deque()
@@ -69,13 +69,13 @@ def _walk(root: object) -> Iterator[tuple[str, Any]]:
             continue
         seen[id(item)] = item
         yield path, item
-        for key, child in _children(item):
-            if type(child) not in _ATOMS:
+        for key, child in children(item):
+            if type(child) not in ATOMS:
                 name = str(key)
                 (private if name.startswith("_") else queue).append((f"{path}.{name}" if path else name, child))
 
 
-def _children(item: Any) -> Iterator[tuple[object, Any]]:
+def children(item: Any) -> Iterator[tuple[object, Any]]:
     kind = type(item)  # `isinstance` would evaluate a `__class__` property
     if issubclass(kind, _OPAQUE):
         return

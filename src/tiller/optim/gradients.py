@@ -11,7 +11,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from tiller.core.distributed.collectives import exchanging
+from tiller.core.distributed.collectives import sum_over_ranks_
 from tiller.core.errors import TillerError
 from tiller.core.trees import NAMESPACE, Tree
 
@@ -58,8 +58,7 @@ def average_gradients(parameters: Iterable[Tensor]) -> None:
     for bucket in buckets.values():
         pieces = [(torch.zeros_like(each) if each.grad is None else each.grad).flatten() for each in bucket]
         flat = torch.cat([*pieces, bucket[0].new_tensor([each.grad is not None for each in bucket])])
-        with exchanging():
-            dist.all_reduce(flat.div_(dist.get_world_size()))
+        sum_over_ranks_(flat.div_(dist.get_world_size()))
         *means, used = flat.split([*map(len, pieces), len(bucket)])
         for index, (parameter, mean) in enumerate(zip(bucket, means, strict=True)):
             if parameter.grad is None and used[index]:

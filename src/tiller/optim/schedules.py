@@ -9,6 +9,7 @@ from torch.optim import Optimizer
 
 from tiller.core.errors import TillerError
 from tiller.core.runtime.compiling import uncompiled
+from tiller.core.runtime.recording import refuse_replay
 
 
 def warmup(step: int, warmup_steps: int) -> float:
@@ -46,12 +47,24 @@ class Scheduler:
             raise TillerError(f"Got {len(self.factors)} factors for {len(groups)} parameter groups.")
         # Kept in the group, as torch does, so that a later scheduler starts from the base and not the scaled rate.
         self._bases = [float(group.setdefault("initial_lr", float(group["lr"]))) for group in groups]
-        self._move_to(0)
+        self.steps = 0
+
+    @property
+    def steps(self) -> int:
+        """The updates so far. Setting it sets the rates."""
+        refuse_replay("It reads how many steps a scheduler has taken.")
+        return self._steps
+
+    @steps.setter
+    def steps(self, steps: int) -> None:
+        self._steps = steps
+        for group, base, factor in zip(self.optimizer.param_groups, self._bases, self.factors, strict=True):
+            set_rate(group, base * factor(steps))
 
     @uncompiled
     def step(self) -> None:
         """Count one update, and set the rates for the next."""
-        self._move_to(self.steps + 1)
+        self.steps = self._steps + 1
 
     def state_dict(self) -> dict[str, Tensor]:
         """The number of steps so far."""
@@ -59,16 +72,11 @@ class Scheduler:
 
     def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
         """Go on from a saved number of steps."""
-        self._move_to(int(state["steps"]))
-
-    def _move_to(self, steps: int) -> None:
-        self.steps = steps
-        for group, base, factor in zip(self.optimizer.param_groups, self._bases, self.factors, strict=True):
-            set_rate(group, base * factor(steps))
+        self.steps = int(state["steps"])
 
 
 def set_rate(group: dict[str, object], rate: float) -> None:
-    """Set a parameter group's rate. A tensor is filled in place, so that a captured CUDA graph sees the change."""
+    """Set a parameter group's rate. A tensor is filled in place, so that a replayed update sees the change."""
     if isinstance(current := group["lr"], Tensor):
         current.fill_(rate)
     else:

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from tiller.core.errors import TillerError
 from tiller.core.runtime.compiling import uncompiled
+from tiller.core.runtime.recording import refuse_replay
 from tiller.optim._foreach import foreach
 
 Weights: TypeAlias = nn.Module | Tensor | Iterable[nn.Module | Tensor]
@@ -59,16 +60,25 @@ class TargetUpdater:
             raise TillerError(f"period must be a whole number from 1 up, got {period}.")
         self.tau = tau
         self.period = period
-        self.calls = 0
+        self._calls = 0
         self._pairs = pairs = _Pairs(target, source)
         self._stage = [tensor.detach().clone() for tensor in pairs.sources()] if delayed else []
         if init_copy:
             _follow(pairs.targets(), pairs.sources(), pairs.blended, 1.0)
 
+    @property
+    def calls(self) -> int:
+        refuse_replay("It reads how often a delayed part has been called.")
+        return self._calls
+
+    @calls.setter
+    def calls(self, calls: int) -> None:
+        self._calls = calls
+
     @uncompiled
     def __call__(self) -> None:
-        self.calls += 1
-        pairs, due = self._pairs, self.calls % self.period == 0
+        self._calls += 1
+        pairs, due = self._pairs, self._calls % self.period == 0
         if self._stage:
             if due:
                 _follow(pairs.targets(), self._stage, pairs.blended, 1.0)

@@ -10,6 +10,7 @@ import tomli_w
 
 from tiller.core import Count, TillerError, settings
 from tiller.data import Columns
+from tiller.engine import EngineName
 from tiller.envs import EnvOptions
 from tiller.nn import Precision
 
@@ -62,6 +63,8 @@ class TrainOptions:
     """auto, cpu, cuda, cuda:N or mps."""
     precision: Precision = "auto"
     """auto uses bf16 in wide hidden layers where the hardware has it."""
+    engine: EngineName = "auto"
+    """native replays each update as compiled C, or as a CUDA graph. auto does so if the run is long enough to gain."""
     threads: Count | None = None
     """CPU threads. By default 1 for small batches, and up to 8 for large ones."""
     env_processes: bool = False
@@ -81,6 +84,7 @@ def recorded_options(record: Mapping[str, Any]) -> dict[str, Any]:
     """The options in a run's record. One that is newer than the run takes the value that does what the run did."""
     options = {name: record[name] for name in OPTION_NAMES if name in record}
     options.setdefault("keep_outliers", True)
+    options.setdefault("engine", "torch" if options.get("device") == "cpu" else "auto")
     if "episode_start" in record.get("column_order", ()) and not record.get("task"):
         options["columns"] = {"layout": "steps"} | options["columns"]  # Before that option, every row was a step.
     return options
@@ -93,6 +97,8 @@ def require_consistent(options: TrainOptions, config_type: type, *, has_data: bo
         raise TillerError(
             "Training needs a budget: --updates N with --data PATH, --env-steps N with --env ID, or both."
         )
+    if options.compile and options.engine == "native":
+        raise TillerError("--compile and --engine native are two ways to run an update. Choose one.")
     from_evaluation = ("patience", "stop_return", "video")
     for names, present, needed in (
         (("updates", "columns", "held_out", "task"), has_data, "logs (--data PATH)"),

@@ -41,7 +41,8 @@ def add_provenance(folder: Path, step: int, record: Mapping[str, Any], machine: 
     }
     if step and starts:
         before, now = (each["versions"] | each["hardware"] for each in (starts[-1], entry))
-        names = ("processor", "accelerator", "kernel", "threads", "ranks", *now.keys() & _PACKAGES)
+        names = ("processor", "accelerator", "kernel", "engine", "threads", "ranks", *now.keys() & _PACKAGES)
+        before.setdefault("engine", "torch")
         if changed := [
             f"{name} from {before.get(name)} to {now[name]}" for name in names if before.get(name) != now[name]
         ]:

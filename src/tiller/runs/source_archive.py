@@ -48,7 +48,7 @@ def _tiller_source() -> bytes:
     content = io.BytesIO()
     with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:
         for name, path in _files("tiller").items():
-            if path.suffix == ".py":
+            if path.suffix in (".py", ".c", ".h"):
                 archive.write(path, name)
     return content.getvalue()
 

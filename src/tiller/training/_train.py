@@ -12,6 +12,7 @@ from tiller.core import AgentConfig, EncoderFactory, TillerError, world_size
 from tiller.core.distributed.collectives import barrier, rank
 from tiller.data import Columns
 from tiller.data.io.load import DataSource
+from tiller.engine import EngineName
 from tiller.envs import EnvOptions
 from tiller.envs.making import EnvSource
 from tiller.runs.agent_manifest import agent_name, read_config
@@ -68,6 +69,7 @@ def train(
     callbacks: Sequence[Callback] = (),
     device: str = "cpu",
     precision: nn.Precision = "auto",
+    engine: EngineName = "auto",
     compile: bool = False,
     threads: int | None = None,
     progress: bool = True,
@@ -130,6 +132,7 @@ def _holds_same_run(path: Path, settings: AgentConfig, options: TrainOptions, en
         record = Run(path).config
         earlier = TrainOptions(**recorded_options(record))
         filled_in = {name for name in ("seed", "threads", "held_out", "updates") if getattr(options, name) is None}
+        filled_in |= {"engine"} if options.engine == "auto" else set()
         # The logs are compared later, by their fingerprint.
         compared = set(OPTION_NAMES) - filled_in - {"data", "columns", "task"}
         same = all(getattr(earlier, name) == getattr(options, name) for name in compared)

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import logging
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -21,7 +22,7 @@ from tiller.training.distributed.ray_cluster import connected
 from tiller.training.distributed.ray_collectors import RemoteCollectors
 from tiller.training.inputs import Inputs
 from tiller.training.loop import Phase
-from tiller.training.phases import Offline, OffPolicy, OnPolicy
+from tiller.training.phases import Offline, OffPolicy, OnPolicy, prepare_to_act
 from tiller.training.setup import Learner
 
 _log = logging.getLogger("tiller")
@@ -51,7 +52,9 @@ def build_phases(
             return cleanup.enter_context(contextlib.closing(remote))
         envs = make_vector_env(env, count, processes=options.env_processes, steps=steps // world_size())
         cleanup.callback(envs.close)
-        return Collector(envs, agent.policy, _draw_seed(), device)
+        local, prepare = Collector(envs, agent.policy, _draw_seed(), device), partial(prepare_to_act, agent.policy)
+        local.explore = learner.engine.replay("policy's acting", local.explore, prepare=prepare)
+        return local
 
     if isinstance(request, RolloutSampling):
         if request.envs % (options.collectors or 1):

@@ -7,7 +7,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from tiller import engine
+import torch
+
 from tiller.core import report_interval
 from tiller.core.distributed.collectives import barrier, rank, world_size
 from tiller.core.messages import counted
@@ -23,6 +24,7 @@ from tiller.training.hooks.trackers import Trackers
 from tiller.training.hooks.validation import ValidationLoss
 from tiller.training.inputs import Inputs
 from tiller.training.loop import Hook, Phase, run_phases
+from tiller.training.phases import prepare_to_learn
 from tiller.training.setup import Learner
 
 
@@ -45,6 +47,13 @@ def fit(
 ) -> Run:
     options, agent, is_first_rank = learner.options, learner.agent, not rank()
     machine = {"device": str(learner.device), "kernel": str(learner.kernel), "threads": options.threads}
+    machine["engine"] = learner.engine.description
+    update = learner.engine.replay(
+        "agent's update",
+        torch.compile(agent.update) if options.compile else agent.update,
+        prepare=functools.partial(prepare_to_learn, agent.policy),
+        is_update=True,
+    )
     run = write_config(path, run_config(learner, inputs), saved.manifest["step"] if saved else 0, machine)
     trackers = Trackers(run) if is_first_rank else contextlib.nullcontext()
     with deferred_signals() as signals, Progress(progress and is_first_rank) as display, trackers as send:
@@ -53,6 +62,7 @@ def fit(
         recorder = Recorder(
             run=run,
             agent=agent,
+            engine=learner.engine,
             policy=with_task(agent.policy, inputs.task),
             phases=phases,
             options=options,
@@ -63,7 +73,6 @@ def fit(
             start=saved,
         )
         hooks = [*_default_hooks(recorder, learner, inputs), Hook(lambda phase: 1, display.show)]
-        update = engine.make_update(agent, learner.spare_agent, learner.device, compile=options.compile)
         display.begin(phases)
         run_phases(update, phases, recorder.record, hooks, lambda: recorder.stopped)
         if is_first_rank:
@@ -99,7 +108,8 @@ def _introduction(path: Path, learner: Learner, inputs: Inputs, saved: Checkpoin
     preset = f" with the preset {options.preset}" if options.preset not in (None, "none") else ""
     budget = f" for {counted(options.updates, 'update')}" if options.updates else ""
     among = f", ranks: {world_size()}" if world_size() > 1 else ""
-    where = f"{path} ({learner.device}, {learner.kernel}, threads: {options.threads}{among})"
+    engine = learner.engine.description.partition(":")[0]
+    where = f"{path} ({learner.device}, {learner.kernel}, {engine}, threads: {options.threads}{among})"
     yield f"{verb} {learner.manifest['agent']}{preset}{budget} into {where}."
     if inputs.dataset and inputs.dataset.summary:
         yield f"The task has {inputs.dataset.summary.choices}."

@@ -8,7 +8,7 @@ from typing import Any, cast
 import numpy as np
 import torch
 
-from tiller.core import Batch, Policy, Replay, Rollouts, Update
+from tiller.core import Batch, Policy, Replay, Rollouts, Update, current_mode
 from tiller.core.distributed import collectives
 from tiller.core.runtime.mode import Mode
 from tiller.core.tensors import send
@@ -70,7 +70,6 @@ class _Online:
         return (self.budget - self.done) // collectives.world_size()
 
     def _collect(self, most: int, stand_in: Policy | None = None) -> CollectedSteps:
-        _set_training(self.collector.policy, False)
         left, num_envs = self._own_steps_left, self.collector.num_envs
         collected = self.collector.collect(min(most, -(-left // num_envs)), left, stand_in)
         self.done += min(most * num_envs, left) * collectives.world_size()
@@ -109,7 +108,6 @@ class OffPolicy(_Online):
         earned = math.floor(earning * replay.updates_per_step + 1e-9)
         if (due := earned - self.updates) and not collectives.all_reduce_max(not self.sampler.ready):
             self.updates = earned
-            _set_training(self.collector.policy, True)
             self.sampler.importance = replay.importance + (1 - replay.importance) * self.done / self.budget
             for _ in range(due):
                 yield _on_device(self.sampler.sample(), self.device)
@@ -139,7 +137,6 @@ class OnPolicy(_Online):
 
     def advance(self) -> Iterable[Batch]:
         steps, state, _ = self._collect(self.length)
-        _set_training(self.collector.policy, True)
 
         def stacked(name: str) -> torch.Tensor:
             columns = [getattr(step, name) for step in steps]
@@ -165,6 +162,15 @@ class OnPolicy(_Online):
 
 def _along_time(*parts: Any) -> torch.Tensor:
     return torch.stack(parts, 1) if isinstance(parts[0], torch.Tensor) else torch.from_numpy(np.stack(parts, 1))
+
+
+def prepare_to_act(policy: Policy) -> None:
+    _set_training(policy, False)
+
+
+def prepare_to_learn(policy: Policy) -> None:
+    if current_mode() == _Online.mode:
+        _set_training(policy, True)
 
 
 def _set_training(policy: Policy, training: bool) -> None:

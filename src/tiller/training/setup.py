@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, Literal
 
 import torch
 
@@ -15,6 +15,7 @@ from tiller.core.runtime.devices import device_for, repeatable_convolutions, res
 from tiller.core.runtime.memory import explaining_lack_of_memory, weights_within_memory
 from tiller.data.plant.agent_view import agent_view
 from tiller.data.split import USUAL_SHARE
+from tiller.engine.choice import FEWEST_CALLS, Engine
 from tiller.nn.layers.kernels import Kernel
 from tiller.runs.agent_manifest import agent_manifest
 from tiller.runs.options import TrainOptions
@@ -22,6 +23,8 @@ from tiller.training.budget import default_updates
 from tiller.training.checks import require_trainable
 from tiller.training.hooks.trackers import require_installed
 from tiller.training.inputs import Inputs
+
+_STEPS_PER_UPDATE = 4  # Roughly, among the online agents.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,6 +47,7 @@ class Learner:
     manifest: Mapping[str, Any]
     device: torch.device
     kernel: Kernel
+    engine: Engine
 
     def spare_agent(self) -> Agent:
         """A second agent of the same shape, on which updates can be tried without changing the first."""
@@ -88,9 +92,11 @@ def build_learner(
     kernel = nn.choose_kernel(options.precision, device)
     # The share is recorded, so that the split stays the same if the run is resumed with an environment.
     held_out = USUAL_SHARE if inputs.validation and options.held_out is None else options.held_out
-    options = dataclasses.replace(
-        options, seed=runtime.seed, updates=updates, held_out=held_out, threads=threads, task=manifest["task"]
-    )
+    filled_in: dict[str, Any] = {"seed": runtime.seed, "updates": updates, "held_out": held_out, "threads": threads}
+    engine_name = _default_engine(setup, options) if options.engine == "auto" else options.engine
+    options = dataclasses.replace(options, **filled_in, task=manifest["task"], engine=engine_name)
+    engine = Engine(engine_name, device, agent)
+    engine.agree_with_other_ranks()
     return Learner(
         agent=_with_kernel(agent, kernel),
         config=config,
@@ -99,7 +105,14 @@ def build_learner(
         manifest=manifest,
         device=device,
         kernel=kernel,
+        engine=engine,
     )
+
+
+def _default_engine(setup: Setup, options: TrainOptions) -> Literal["native", "torch"]:
+    """It follows from the budgets, and never from a timing or from the cache, so that one command gives one result."""
+    is_long = setup.updates + setup.env_steps // _STEPS_PER_UPDATE >= FEWEST_CALLS
+    return "native" if is_long and not options.compile else "torch"
 
 
 def _default_threads(agent: Agent, setup: Setup) -> int:

@@ -13,6 +13,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from tiller.core.errors import RankLostError
+from tiller.core.runtime.recording import opaque
 
 T = TypeVar("T")
 _host_group: Any = None  # For CPU tensors, which NCCL does not carry. None outside `together`.
@@ -49,9 +50,14 @@ def mean_over_ranks(values: Tensor) -> Tensor:
     if _host_group is None:
         return values
     total = values.detach() / world_size()
-    with exchanging():
-        dist.all_reduce(total, group=_host_group if total.is_cpu else None)
+    sum_over_ranks_(total, _host_group if total.is_cpu else None)
     return total
+
+
+@opaque
+def sum_over_ranks_(values: Tensor, group: Any = None) -> None:
+    with exchanging():
+        dist.all_reduce(values, group=group)
 
 
 def moments_over_ranks(rows: Tensor, mask: Tensor | None = None) -> tuple[Tensor | int, Tensor, Tensor]:

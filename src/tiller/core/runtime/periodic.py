@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from tiller.core.errors import TillerError
+from tiller.core.runtime.recording import refuse_replay
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
@@ -38,11 +39,20 @@ class Periodic(Generic[_Arguments, _Result]):
             raise TillerError(f"period must be a whole number from 1 up, or None for never, got {period}.")
         self.function = function
         self.period = period
-        self.calls = 0
+        self._calls = 0
+
+    @property
+    def calls(self) -> int:
+        refuse_replay("It reads how often a delayed part has been called.")
+        return self._calls
+
+    @calls.setter
+    def calls(self, calls: int) -> None:
+        self._calls = calls
 
     def __call__(self, *args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result | None:
-        self.calls += 1
-        if self.period is None or self.calls % self.period:
+        self._calls += 1
+        if self.period is None or self._calls % self.period:
             return None
         return self.function(*args, **kwargs)
 

@@ -7,10 +7,7 @@ from typing import cast
 import torch
 from torch import Tensor, nn
 
-from tiller.nn.layers.kernels import Activation
-from tiller.nn.layers.linear import Linear, Subset, stack
-
-_STACKABLE: dict[object, Activation] = {torch.relu: "relu", torch.tanh: "tanh"}
+from tiller.nn.layers.linear import Linear, Subset
 
 
 class MLP(nn.Module):
@@ -43,8 +40,6 @@ class MLP(nn.Module):
         layers = cast(list[Linear], list(self.layers))
         if self.members is not None and not per_member:
             x = x.expand(self.members if subset is None else len(layers[0].bias[subset]), *x.shape)
-        if self.activation in _STACKABLE and not self.norms:
-            return stack(x, layers, _STACKABLE[self.activation], subset)
         for layer, norm in itertools.zip_longest(layers[:-1], self.norms):
             x = layer(x, subset)
             x = self.activation(x if norm is None else norm(x, subset))

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from tiller.core.errors import TillerError
-from tiller.nn.layers.linear import Linear, stack
+from tiller.core.runtime.recording import opaque
+from tiller.nn.layers.linear import Linear
 
 
 class CausalTransformer(nn.Module):
@@ -60,7 +61,8 @@ class _Block(nn.Module):
         weights = future.add(query @ key.mT, alpha=query.shape[-1] ** -0.5).softmax(-1)
         attended = (self.dropout(weights).to(value.dtype) @ value).transpose(-2, -3).flatten(-2)
         x = self.dropout(self.mix(attended).to(x.dtype), onto=x)
-        return self.dropout(stack(self.feed_norm(x), [self.widen, self.narrow]), onto=x)
+        fed = self.narrow(self.widen(self.feed_norm(x).to(normed.dtype)).relu())
+        return self.dropout(fed.to(x.dtype), onto=x)
 
 
 class _Dropout(nn.Dropout):
@@ -72,7 +74,11 @@ class _Dropout(nn.Dropout):
             x = super().forward(x) if self.training else x
             return x if onto is None else onto + x
         dropped = min(round(self.p * 2**16), 2**16 - 1)
-        bits = np.random.SFC64(int(torch.randint(2**62, ()))).random_raw(-(-x.numel() // 4)).view(np.uint16)
-        kept = torch.from_numpy((bits[: x.numel()] >= dropped).view(np.uint8)).view(x.shape).float()
-        gain = kept.mul_(2**16 / (2**16 - dropped))
+        gain = _kept(x.numel(), dropped).view(x.shape).float().mul_(2**16 / (2**16 - dropped))
         return x * gain if onto is None else onto.addcmul(x, gain)
+
+
+@opaque
+def _kept(count: int, dropped: int) -> Tensor:
+    bits = np.random.SFC64(int(torch.randint(2**62, ()))).random_raw(-(-count // 4)).view(np.uint16)
+    return torch.from_numpy((bits[:count] >= dropped).view(np.uint8))

@@ -10,6 +10,7 @@ from tiller import ops
 from tiller.core.batches import Decision, Step
 from tiller.core.errors import TillerError, require_known
 from tiller.core.protocols import Policy, Setup
+from tiller.core.runtime.recording import opaque
 from tiller.core.runtime.seeding import preserve_rng
 from tiller.core.teams import Status, team_members
 from tiller.core.trees import Tree, tree_dataclass
@@ -111,7 +112,8 @@ class TeamPolicy(nn.Module):
         for i, (actor, output, mask) in enumerate(zip(self._actors, self(view), view.action_masks, strict=True)):
             group = actor.group
             if mask is not None:
-                _require_legal_actions(group, mask, step.observation["status"].T[actor.places] == Status.ACTING)
+                if not torch.compiler.is_compiling():
+                    _require_legal_actions(group, mask, step.observation["status"].T[actor.places] == Status.ACTING)
                 scaled = _each_choice(choose, group, output, mask).view(*mask.shape[:2], *actor.action_shape)
             elif explore:
                 noise = state[f"noise_{i}"]
@@ -166,8 +168,9 @@ def _smoothed(action: Tensor, noise: float) -> Tensor:
     return (action + (noise * torch.randn_like(action)).clamp(-0.5, 0.5)).clamp(-1, 1) if noise else action
 
 
+@opaque
 def _require_legal_actions(group: AgentGroup, mask: Tensor, acting: Tensor) -> None:
-    for part in () if torch.compiler.is_compiling() else mask.split(group.choices, -1):
+    for part in mask.split(group.choices, -1):
         if (stuck := acting & ~part.any(-1)).any():
             name = group.names[int(stuck.nonzero()[0, 0])]
             raise TillerError(f"The action mask of '{name}' allows no action, so there is nothing to choose.")

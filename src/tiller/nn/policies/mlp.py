@@ -12,6 +12,7 @@ from tiller import ops
 from tiller.core.batches import Decision, Step
 from tiller.core.errors import TillerError
 from tiller.core.protocols import Setup
+from tiller.core.runtime.recording import opaque
 from tiller.core.specs import Box, MultiDiscrete, Spec, flat_size
 from tiller.core.trees import Tree
 from tiller.nn.distributions import LeanCategorical, TanhNormal
@@ -62,6 +63,11 @@ def require_legal_action(step: Step, spec: Spec | None = None) -> None:
     if step.action_mask is None or torch.compiler.is_compiling():
         return
     legal = _side_by_side(step.action_mask, spec.sizes) if isinstance(spec, MultiDiscrete) else step.action_mask
+    _require_any(legal)
+
+
+@opaque
+def _require_any(legal: Tensor) -> None:
     if not legal.any(-1).all():
         raise TillerError("The action mask allows no action, so there is nothing to choose.")
 
@@ -200,7 +206,7 @@ class GreedyPolicy(_MLPPolicyBase):
     def act(self, step: Step, state: Tree, *, explore: bool = False) -> Decision:
         require_legal_action(step)
         values, legal = self(self.scale_observation(step.observation)), step.action_mask
-        action = ops.epsilon_greedy(values, float(self.epsilon), legal) if explore else ops.best_index(values, legal)
+        action = ops.epsilon_greedy(values, self.epsilon, legal) if explore else ops.best_index(values, legal)
         return Decision(action=self.scale_action.inverse(action), state=state, q_values=values)
 
 

@@ -16,6 +16,7 @@ from tiller.core import Agent, NonFiniteError, Policy, check_finite, preserve_rn
 from tiller.core.atomic import write_atomic
 from tiller.core.distributed import collectives
 from tiller.core.messages import counted
+from tiller.engine import Engine
 from tiller.envs.episodes import Scores, score_episodes, success_rate
 from tiller.envs.making import EnvSource
 from tiller.envs.video import record_video
@@ -41,6 +42,7 @@ class Recorder:
 
     run: Run
     agent: Agent
+    engine: Engine
     policy: Policy
     """The one to evaluate: the agent's, inside its task if there is one."""
     phases: Sequence[Phase]
@@ -128,7 +130,7 @@ class Recorder:
             with self._writer.saving(), (self.run.path / "metrics.jsonl").open("a") as file:
                 file.write(json.dumps(row) + "\n")
             if self.callbacks:
-                with preserve_rng():
+                with preserve_rng(), self.engine.allowing_changes():
                     answers = [call(Event(run=self.run, agent=self.agent, metrics=row)) for call in self.callbacks]
                 if any(answers):
                     self.stopped = "a callback asked for it"
@@ -154,6 +156,7 @@ class Recorder:
             "updates": self.updates,
             "seconds": time.monotonic() - self.started,
             "standings": dataclasses.asdict(self.best_score),
+            "not_replayed": self.engine.refused,
             "ranks": collectives.all_gather_object(own),
         }
         manifest = {**self._counters(), "finished": finished, "best": self.best_score.best, **self.manifest}
@@ -175,6 +178,7 @@ class Recorder:
         state = unpack(checkpoint.tensors("loop"))
         self.updates, self.started = state["updates"], time.monotonic() - state["seconds"]
         self.best_score = BestScore(**state["standings"])
+        self.engine.turn_off(state.get("not_replayed", []))
         same_ranks = len(state["ranks"]) == collectives.world_size()
         own = state["ranks"][collectives.rank() if same_ranks else 0]
         self.sums, self.counts = own["sums"], Counter(own["counts"])
