@@ -24,6 +24,7 @@ AGENTS: dict[str, tuple[dict[str, Any], tuple[str, ...], bool]] = {
     "td3bc": ({"updates": 30}, CONTINUOUS, False),
     "rebrac": ({"updates": 30}, CONTINUOUS, False),
     "cql": ({"updates": 30}, BOTH, False),
+    "pathwise": ({"updates": 100}, CONTINUOUS, True),
     "sac": ({"updates": 600}, BOTH, True),
     "td3": ({"updates": 600}, CONTINUOUS, True),
     "ddpg": ({"updates": 600}, CONTINUOUS, True),

@@ -14,13 +14,13 @@ from typing import Any
 import tiller
 from tiller import cli
 
-PACKAGES = ("agents", "core", "data", "envs", "nn", "ops", "optim", "testing")
-RESULTS = ("demonstration", "estimating", "evaluate", "sweeping")
+PACKAGES = ("agents", "core", "data", "envs", "models", "nn", "ops", "optim", "testing")
+RESULTS = ("demonstration", "estimating", "evaluate", "runs", "sweeping")
 # Members that other parts of Tiller use, and that may change.
 INTERNAL = {
     "Collector": "collect load_state_dict masked state_dict stride",
     "Dataset": "action_owner arrays baseline columns limit_excess locate locate_observation notes parts summarise"
-    " summary",
+    " signals summary",
     "Linear": "extra_repr fast_dtype",
     "MLPPolicy": "choice remember",
     "PlantSummary": "choices facts",

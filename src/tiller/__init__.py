@@ -4,7 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from tiller import agents, core, data, envs, nn, ops, optim, testing
+    from tiller import agents, core, data, envs, models, nn, ops, optim, testing
     from tiller.core import TillerError, preset
     from tiller.data import Columns, Dataset, convert, init, inspect, load_dataset
     from tiller.demonstration import demo
@@ -12,7 +12,8 @@ if TYPE_CHECKING:
     from tiller.estimating import estimate
     from tiller.evaluate import collect, eval, imagine
     from tiller.exporting import export
-    from tiller.runs import Run, load_policy, report, run_snapshot
+    from tiller.models import Model, fit_model, load_model
+    from tiller.runs import Run, load_policy, pid_gains, report, run_snapshot
     from tiller.sweeping import sweep
     from tiller.tasks import Task
     from tiller.training import Event, resume, train
@@ -23,6 +24,7 @@ _HOMES = {
     "Dataset": "data",
     "EnvOptions": "envs",
     "Event": "training",
+    "Model": "models",
     "Run": "runs",
     "Task": "tasks",
     "TillerError": "core",
@@ -32,11 +34,14 @@ _HOMES = {
     "estimate": "estimating",
     "eval": "evaluate",
     "export": "exporting",
+    "fit_model": "models",
     "imagine": "evaluate",
     "init": "data",
     "inspect": "data",
     "load_dataset": "data",
+    "load_model": "models",
     "load_policy": "runs",
+    "pid_gains": "runs",
     "preset": "core",
     "report": "runs",
     "resume": "training",
@@ -51,6 +56,7 @@ __all__ = [
     "Dataset",
     "EnvOptions",
     "Event",
+    "Model",
     "Run",
     "Task",
     "TillerError",
@@ -64,14 +70,18 @@ __all__ = [
     "estimate",
     "eval",
     "export",
+    "fit_model",
     "imagine",
     "init",
     "inspect",
     "load_dataset",
+    "load_model",
     "load_policy",
+    "models",
     "nn",
     "ops",
     "optim",
+    "pid_gains",
     "preset",
     "report",
     "resume",

@@ -5,6 +5,7 @@ import pytest
 import tiller
 from tiller import agents
 from tiller.core import Replay
+from tiller.models import ModelConfig
 from tiller.nn import WorldModelShape
 from tiller.testing import check_agent, check_invariance, check_masks, check_saving
 from tiller.testing.invariance import equivalent_logs
@@ -41,6 +42,15 @@ AGENTS = {
         {"updates": 300} | CONTINUOUS,
     ),
     "cql": (agents.CQLConfig(**CRITIC, policy_rate=3e-3, samples=2), {"updates": 300}),
+    "pathwise": (
+        agents.PathwiseConfig(
+            hidden=(16,),
+            learning_rate=0.03,
+            horizon=2,
+            new_model=ModelConfig(members=2, hidden=(32,), fit_horizon=1, updates=100),
+        ),
+        {"updates": 50} | CONTINUOUS,
+    ),
     "sac": (agents.SACConfig(**CRITIC, temperature=0.3, policy_delay=2, replay=REPLAY), {"env_steps": 1680}),
     "td3": (agents.TD3Config(**PATIENT), {"env_steps": 2900} | CONTINUOUS),
     "ddpg": (agents.DDPGConfig(**PATIENT), {"env_steps": 2900} | CONTINUOUS),
@@ -69,7 +79,7 @@ AGENTS = {
 }
 
 
-@pytest.mark.parametrize("name", agents.CONFIGS)
+@pytest.mark.parametrize("name", [name for name in agents.CONFIGS if name != "pid"])  # It needs a task.
 def test_built_in_agent_conforms(name):
     config, options = AGENTS[name]
     assert type(config) is agents.CONFIGS[name]
@@ -81,7 +91,7 @@ def test_a_transformer_keeps_the_return_scale_that_it_takes_from_the_logs():
     check_saving(agents.DTConfig(**TINY_TRANSFORMER | {"return_scale": None}), updates=2, **CONTINUOUS)
 
 
-@pytest.mark.parametrize("name", ["bc", "dt", "odt", "iql", "td3bc", "rebrac", "cql"])
+@pytest.mark.parametrize("name", ["bc", "dt", "odt", "iql", "td3bc", "rebrac", "cql", "pathwise"])
 def test_offline_agent_learns_the_same_policy_from_equivalent_logs(name):
     config, options = AGENTS[name]
     if hasattr(config, "return_scale"):

@@ -304,7 +304,7 @@ def test_opening_a_run_does_not_import_its_environment(tmp_path, monkeypatch):
     assert list(tiller.eval(run, env="own_team(max_cycles=2)", episodes=1).member_returns) == ["agent_0"]
 
 
-@pytest.mark.parametrize("name", sorted(set(CONFIGS) - {"maddpg"}))
+@pytest.mark.parametrize("name", sorted(set(CONFIGS) - {"maddpg", "pid"}))
 def test_a_lone_agent_refuses_a_team(name):
     with pytest.raises(TillerError, match="maddpg"):
         CONFIGS[name]().build(Setup(specs=specs_from_env(lambda: World(PAIR)), env_steps=10))

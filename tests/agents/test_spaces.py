@@ -13,7 +13,8 @@ from tiller.core import Box, Discrete, Replay, Setup, Specs
 from tiller.data import from_steps
 from tiller.envs import spec_from_space
 
-CONFIGS = {name: kind for name, kind in tiller.agents.CONFIGS.items() if name != "maddpg"}  # Teams have their own file.
+# Teams, and the agents that train in a fitted model, have files of their own.
+CONFIGS = {name: kind for name, kind in tiller.agents.CONFIGS.items() if name not in ("maddpg", "pathwise", "pid")}
 LOGS_ONLY, FRESH_ONLY = {"bc", "dt"}, {"ppo", "trpo"}
 DISCRETE = ["bc", "dt", "odt", "iql", "cql", "sac", "dqn", "ppo", "trpo", "dreamer"]
 CONTINUOUS = [name for name in CONFIGS if name != "dqn"]

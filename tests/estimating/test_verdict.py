@@ -5,7 +5,7 @@ import pytest
 from tiller.estimating.confidence import ValueWithMargin
 from tiller.estimating.fqe import Fitted
 from tiller.estimating.verdict import Findings, judge
-from tiller.models.transitions import FitDiagnostics
+from tiller.models.fitting import FitDiagnostics
 
 SOUND = FitDiagnostics(True, 1.0)
 BETTER = Findings(

@@ -24,7 +24,8 @@ TINY = {"hidden": (8,), "batch_size": 4}
 TRANSFORMER = {"width": 8, "layers": 1, "context": 3, "batch_size": 4}
 MODEL = WorldModelShape(recurrent=8, latents=2, classes=3, width=8, bins=5)
 ROLLOUT = TINY | {"envs": 1, "length": 4, "epochs": 1}
-CONFIGS = {name: agents.CONFIGS[name](**TINY) for name in agents.CONFIGS.keys() - {"dt", "odt", "dreamer"}} | {
+CONFIGS = {name: agents.CONFIGS[name](**TINY) for name in agents.CONFIGS.keys() - {"dt", "odt", "dreamer", "pid"}} | {
+    "pathwise": agents.PathwiseConfig(**TINY, horizon=2, new_model=tiller.models.ModelConfig(hidden=(4,), updates=2)),
     "dt": agents.DTConfig(**TRANSFORMER),
     "odt": agents.ODTConfig(**TRANSFORMER),
     "dreamer": agents.DreamerConfig(model=MODEL, batch_size=2, length=3, horizon=2),
@@ -52,7 +53,7 @@ class Session:
         return action
 
 
-@pytest.mark.parametrize("name", [name for name in agents.CONFIGS if name != "maddpg"])
+@pytest.mark.parametrize("name", [name for name in agents.CONFIGS if name not in ("maddpg", "pid")])
 def test_an_export_acts_as_its_policy_over_a_whole_episode(tmp_path, name):
     env = "CartPole-v1" if name == "dqn" else "Pendulum-v1"
     budget = {"env_steps": 4} if name in ("dqn", "ppo", "trpo") else {"data": LOG, "updates": 2}

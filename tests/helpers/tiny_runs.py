@@ -16,6 +16,7 @@ from tiller.nn import WorldModelShape
 TINY = {"hidden": (8,), "batch_size": 4}
 TRANSFORMER = {"width": 8, "layers": 1, "context": 3, "batch_size": 4}
 MODEL = WorldModelShape(recurrent=8, latents=2, classes=3, width=8, bins=5)
+FIT = tiller.models.ModelConfig(members=2, hidden=(8,), fit_horizon=2, updates=3)
 # Small enough to wrap around, with three copies so that the budget does not divide among them.
 REPLAY = Replay(capacity=36, envs=3, warmup_steps=6, updates_per_step=0.5, update_every=1)
 PRIORITISED = dataclasses.replace(REPLAY, priority=0.6)
@@ -32,6 +33,7 @@ CASES = {
     "td3bc": (agents.TD3BCConfig(**TINY, replay=REPLAY), BOTH),
     "rebrac": (agents.ReBRACConfig(**TINY), OFFLINE),
     "cql": (agents.CQLConfig(**TINY, calibrated=True, samples=2, replay=REPLAY), BOTH),
+    "pathwise": (agents.PathwiseConfig(**TINY, new_model=FIT, horizon=3), OFFLINE),
     "sac": (agents.SACConfig(**TINY, critics=3, n_step=2, replay=PRIORITISED), PENDULUM),
     "td3": (agents.TD3Config(**TINY, replay=dataclasses.replace(REPLAY, memory_mapped=True)), PENDULUM),
     "ddpg": (agents.DDPGConfig(**TINY, replay=REPLAY), PENDULUM),

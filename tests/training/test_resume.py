@@ -33,7 +33,7 @@ SAC = agents.SACConfig(**TINY, replay=Replay(warmup_steps=0))
 
 
 def test_every_agent_resumes_in_a_new_process_as_if_it_had_never_stopped(log, tmp_path):
-    assert CASES.keys() == agents.CONFIGS.keys()
+    assert CASES.keys() == agents.CONFIGS.keys() - {"pid"}  # It needs a task, and has its own file.
     pairs = []
     for name, (config, given) in CASES.items():
         given = given | ({"data": log} if "data" in given else {})

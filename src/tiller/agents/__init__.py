@@ -8,6 +8,8 @@ from tiller.agents.dt import DTConfig
 from tiller.agents.iql import IQLConfig
 from tiller.agents.maddpg import MADDPGConfig
 from tiller.agents.odt import ODTConfig
+from tiller.agents.pathwise import PathwiseConfig
+from tiller.agents.pid import PIDConfig
 from tiller.agents.ppo import PPOConfig
 from tiller.agents.sac import SACConfig
 from tiller.agents.td3 import DDPGConfig, TD3Config
@@ -23,6 +25,8 @@ CONFIGS: dict[str, type[AgentConfig]] = {
     "td3bc": TD3BCConfig,
     "rebrac": ReBRACConfig,
     "cql": CQLConfig,
+    "pathwise": PathwiseConfig,
+    "pid": PIDConfig,
     "sac": SACConfig,
     "td3": TD3Config,
     "ddpg": DDPGConfig,
@@ -45,7 +49,9 @@ __all__ = [
     "IQLConfig",
     "MADDPGConfig",
     "ODTConfig",
+    "PIDConfig",
     "PPOConfig",
+    "PathwiseConfig",
     "ReBRACConfig",
     "SACConfig",
     "TD3BCConfig",

@@ -16,6 +16,7 @@ _COMMANDS = {
     "init": "draft a task file from a plant's export",
     "inspect": "show what a log holds",
     "convert": "rewrite a log as Minari, Parquet or a memory-mapped store",
+    "model": "fit a simulator to logs, and say how good it is",
     "train": "train an agent",
     "resume": "carry on an interrupted run",
     "eval": "score a run in a simulator",

@@ -8,13 +8,16 @@ import logging
 import os
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, NoReturn, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 import tyro
 
 from tiller.core.messages import listed, printable
+
+if TYPE_CHECKING:
+    from tiller.runs import Run
 
 _log = logging.getLogger("tiller")
 T = TypeVar("T")
@@ -84,6 +87,19 @@ def run_from_snapshot(run: Path, command: str, argv: list[str]) -> NoReturn:
 def say_once(line: str) -> None:
     if os.environ.get("RANK", "0") == "0":
         print(line)
+
+
+def say_finished(run: "Run") -> None:
+    from tiller.runs.gains import describe_gains, pid_gains
+
+    if run.config["agent"] == "pid":
+        say_once(printable("\n".join(aligned(describe_gains(pid_gains(run))))))
+    say_once(f"The run is in {run.path}.")
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["   ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
 
 def print_result(compute: Callable[[], Any], as_json: bool, as_text: Callable[[Any], str]) -> None:

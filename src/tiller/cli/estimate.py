@@ -3,7 +3,7 @@ from pathlib import Path
 
 import tyro
 
-from tiller.cli._shared import parse, print_result, take_logs
+from tiller.cli._shared import aligned, parse, print_result, take_logs
 from tiller.data import Columns
 from tiller.estimating import Estimate, Interval, estimate
 from tiller.runs.registry import import_named
@@ -58,9 +58,8 @@ def _as_text(result: Estimate) -> str:
     rows += [
         [each.run, _shown(each), each.verdict, _shown(each.rollouts), _shown(each.fitted_q)] for each in result.ranking
     ]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = [f"Values over {result.horizon:,} steps with discount {result.gamma:g}, and their 90% intervals.", ""]
-    lines += ["   ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    lines += aligned(rows)
     lines += [f"\nWarning for {each.run}: {warning}" for each in result.ranking for warning in each.warnings]
     return "\n".join(lines)
 

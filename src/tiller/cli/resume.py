@@ -3,7 +3,7 @@ from pathlib import Path
 
 import tyro
 
-from tiller.cli._shared import parse, run_from_snapshot, say_once, take_logs
+from tiller.cli._shared import parse, run_from_snapshot, say_finished, take_logs
 from tiller.core import TillerError
 from tiller.runs.registry import import_named
 from tiller.training import resume
@@ -59,4 +59,4 @@ def main(argv: list[str]) -> None:
     if given.pop("from_snapshot"):
         run_from_snapshot(given["run"], "resume", argv)
     run = resume(**given | {name: import_named(given[name]) for name in ("agent", "encoder")})
-    say_once(f"The run is in {run.path}.")
+    say_finished(run)

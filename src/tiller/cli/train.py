@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import tyro
 
 from tiller.agents import CONFIGS
-from tiller.cli._shared import parse, parse_known, say_once, take_logs
+from tiller.cli._shared import parse, parse_known, say_finished, take_logs
 from tiller.core import TillerError
 from tiller.runs.options import OPTION_NAMES, TrainOptions
 from tiller.runs.registry import import_named, named_config
@@ -53,7 +53,7 @@ def main(argv: list[str]) -> None:
     defaults = agent_defaults(config_type, vars(first) | {"data": data, "task": task}, file)
     given = _parse(name, flags, config_type, base, defaults.with_file)
     run = train(**given | {"data": data, "task": task, "encoder": import_named(given["encoder"])})
-    say_once(f"The run is in {run.path}.")
+    say_finished(run)
 
 
 def _parse(name: str, flags: list[str], config_type: type, base: Arguments, settings: dict[str, Any]) -> dict[str, Any]:

@@ -88,14 +88,24 @@ class RolloutSampling:
     length: int
 
 
+@dataclass(frozen=True, kw_only=True)
+class ScenarioSampling:
+    """Asks for `Scenarios` of `length` steps, to be played in the model that the agent was built with."""
+
+    batch_size: int
+    length: int
+    new_setpoints: float = 0.0
+    """The share of them whose setpoints soon change to those of another part of the log."""
+
+
 StoreSampling: TypeAlias = TransitionSampling | WindowSampling | SequenceSampling
-Sampling: TypeAlias = StoreSampling | RolloutSampling
+Sampling: TypeAlias = StoreSampling | RolloutSampling | ScenarioSampling
 
 
 class RequestTraits(NamedTuple):
     """What the loop and the samplers need to know of a request, whatever its class."""
 
-    kind: Literal["transitions", "windows", "sequences", "rollouts"]
+    kind: Literal["transitions", "windows", "sequences", "rollouts", "scenarios"]
     batch_steps: int
     """How many stored steps a batch holds. A rollout draws none."""
     replay: Replay | None = None
@@ -117,6 +127,8 @@ def traits_of(request: Sampling) -> RequestTraits:
             return RequestTraits("sequences", request.batch_size * request.length, request.replay)
         case RolloutSampling():
             return RequestTraits("rollouts", 0)
+        case ScenarioSampling():
+            return RequestTraits("scenarios", request.batch_size)
     raise TillerError(
         "An agent's `sampling` must be a TransitionSampling, WindowSampling, SequenceSampling or RolloutSampling, but"
         f" this is {type(request).__name__}."

@@ -132,6 +132,25 @@ class Rollouts:
     action_mask: Tensor | None = None
 
 
+@tree_dataclass
+class Scenarios:
+    """B moments of a log, each with the L steps that followed, as far as no policy could have changed them.
+
+    The batch is dealt out in equal parts to the members of a model, in order.
+    """
+
+    memory: Tensor
+    """What the model remembers of the steps before the moment."""
+    past: Tensor
+    """(B, P, ...): the last rows up to the moment. Under a task they hold the readings and the positions in force."""
+    future: Tensor
+    """(B, L, ...): the setpoints and disturbances after each step."""
+    signals: Tensor
+    """(B, L, ...): the signals that the task's reward and limits read at each step."""
+    residuals: Tensor
+    """(B, L, ...): what the scenario's member failed to predict of each logged step."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Experience:
     """One step of B environments, as NumPy arrays, on its way from a collector to a store."""
@@ -150,4 +169,4 @@ class Experience:
     extras: Tree = None
 
 
-Batch: TypeAlias = Transitions | Windows | Sequences | Rollouts
+Batch: TypeAlias = Transitions | Windows | Sequences | Rollouts | Scenarios

@@ -18,7 +18,7 @@ from tiller.tasks.task import Task
 if TYPE_CHECKING:
     from tiller.data.plant.summary import PlantSummary
 
-TASK_ARRAYS = ("limit_excess", "baseline")
+TASK_ARRAYS = ("limit_excess", "baseline", "signals")
 
 
 def plain_row(step: int) -> str:
@@ -63,6 +63,8 @@ class Dataset:
     """For each step and each of the task's limits, by how much it is broken. Negative where it is kept."""
     baseline: Array | None = None
     """Which steps belong to the task's baseline, if it names one."""
+    signals: Array | None = None
+    """For each step, the task's signals that its reward and limits read, so that a model can replay them."""
     summary: "PlantSummary | None" = None
 
     def __repr__(self) -> str:
@@ -117,6 +119,8 @@ class Dataset:
         """A hash of every array's name, dtype, shape and values, and of action labels. The file plays no part."""
         whole = hashlib.sha256()
         for name, values in self.arrays.items():
+            if name == "signals":  # They show in the rewards and limits, and earlier runs were hashed without them.
+                continue
             content = hashlib.sha256(np.ascontiguousarray(values).data).hexdigest()
             whole.update(f"{name} {values.dtype.name} {values.shape} {content}\n".encode())
         if labels := getattr(self.specs.action, "labels", ()):

@@ -7,7 +7,7 @@ import optree
 
 from tiller.core import TillerError
 from tiller.core.trees import Array
-from tiller.data import Dataset
+from tiller.data.dataset import TASK_ARRAYS, Dataset
 
 USUAL_SHARE, _MOST_COPIED = 0.05, 500_000_000
 
@@ -40,8 +40,7 @@ def select_episodes(data: Dataset, kept: Array) -> Dataset:
         action_masks=None if data.action_masks is None else data.action_masks[rows],
         actions=data.actions[steps],
         rewards=data.rewards[steps],
-        limit_excess=None if data.limit_excess is None else data.limit_excess[steps],
-        baseline=None if data.baseline is None else data.baseline[steps],
+        **{name: values[steps] for name in TASK_ARRAYS if (values := getattr(data, name)) is not None},
         lengths=data.lengths[kept],
         terminated=data.terminated[kept],
         has_final_observation=data.has_final_observation[kept],

@@ -2,9 +2,11 @@
 
 import ast
 import importlib
+import os
 import re
 import shlex
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
@@ -13,6 +15,7 @@ from tiller.core import TillerError
 from tiller.core.errors import require_known
 from tiller.envs.team import TAKES_TURNS
 
+MODEL_MANIFEST = "model.json"
 _MODULE = re.compile(r"[^\W\d]\w*(\.[^\W\d]\w*)*")
 _PUBLISHED = re.compile(r"(mpe2|pettingzoo\.[a-z]+)\.[a-z]\w*_v\d+")
 _PETTINGZOO_ID = re.compile(r"(atari|butterfly|classic|mpe|sisl)/\w+[-_]v\d+")
@@ -37,8 +40,15 @@ def split_arguments(env: str) -> tuple[str, dict[str, Any]]:
     )
 
 
+def is_model(env: object) -> bool:
+    """Whether `env` is the folder of a fitted model."""
+    return isinstance(env, str | os.PathLike) and os.path.isfile(Path(env, MODEL_MANIFEST).expanduser())  # noqa: PTH113
+
+
 def imports_module(env: str) -> bool:
     """Whether making `env` may import a module that it names, other than an environment of mpe2 or PettingZoo."""
+    if is_model(env):
+        return False
     name = split_arguments(env)[0]
     return ":" in env or (_names_module(name) and not _PUBLISHED.fullmatch(name))
 

@@ -16,17 +16,17 @@ from tiller.core.messages import how_to_install, warn_once
 from tiller.core.specs import Box, Discrete, MultiDiscrete, Spec, Specs, describe_spec, spec_leaves
 from tiller.core.teams import team_members
 from tiller.envs.adapters import declared_action, with_usual_spaces
-from tiller.envs.ids import find_function, split_arguments
+from tiller.envs.ids import find_function, is_model, split_arguments
 from tiller.envs.team import TeamEnv, is_pettingzoo
 from tiller.envs.tracing import raised_at
 
 DEEPMIND_CONTROL = "dm_control/"
 _DRAW_ONCE = "import mujoco; mujoco.Renderer(mujoco.MjModel.from_xml_string('<mujoco/>'), 8, 8).render()"
-EnvSource: TypeAlias = str | Callable[[], Any]
+EnvSource: TypeAlias = str | os.PathLike[str] | Callable[[], Any]
 """A function that makes a new Gymnasium or PettingZoo parallel environment on each call, or a name.
 
 A name is a Gymnasium id ("module:Id" imports the module first), a PettingZoo id, a module with a `parallel_env`, or
-"module:function". Arguments may follow it: "mpe2.simple_spread_v4(N=6)".
+"module:function". Arguments may follow it: "mpe2.simple_spread_v4(N=6)". It may also be the folder of a fitted model.
 """
 
 
@@ -71,7 +71,11 @@ def _can_draw(backend: str) -> bool:
         return False
 
 
-def _make_from_name(env: str, arguments: Mapping[str, Any]) -> Any:
+def _make_from_name(env: str | os.PathLike[str], arguments: Mapping[str, Any]) -> Any:
+    if is_model(env):
+        if arguments:
+            raise TillerError(f"{os.fspath(env)} is a fitted model, which has nothing to draw.")
+        return gym.make("tiller.models:TillerModel-v0", disable_env_checker=True, path=os.fspath(env), view="plant")
     if not isinstance(env, str):
         raise TillerError("Give an environment's id or a function that makes one, since several copies are needed.")
     name, written = split_arguments(env)
@@ -109,7 +113,7 @@ def env_name(env: EnvSource) -> str:
 
 def env_family(env: EnvSource) -> str | None:
     """ "classic-control" or "mujoco" for the ids of those families, which have presets."""
-    if not isinstance(env, str):
+    if not isinstance(env, str) or is_model(env):
         return None
     entry_point = str(getattr(gym.registry.get(split_arguments(env)[0]), "entry_point", ""))
     if env.startswith(DEEPMIND_CONTROL) or entry_point.startswith("gymnasium.envs.mujoco"):

@@ -29,11 +29,12 @@ from tiller.estimating.fqe import fit_q
 from tiller.estimating.inputs import Candidate, as_seen_by, open_candidate, read_logs
 from tiller.estimating.model_rollouts import roll_out
 from tiller.estimating.results import Estimate, Judgement
+from tiller.estimating.support import Support
+from tiller.estimating.transitions import Transitions
 from tiller.estimating.value import Discounting, ReturnTable
 from tiller.estimating.verdict import Findings, judge
-from tiller.models.dynamics import Dynamics
-from tiller.models.out_of_distribution import Support
-from tiller.models.transitions import BootstrapData
+from tiller.models import ModelConfig
+from tiller.models.fitting import fit_simulator
 from tiller.reporting import StoredEstimate
 from tiller.runs._report import store_estimate
 from tiller.runs.run import RunSource
@@ -125,16 +126,16 @@ class _FittedModels:
     def __init__(self, data: Dataset, discounting: Discounting, options: EstimateOptions) -> None:
         seed_everything(options.seed)
         self._discounting, self._options, self._episodes = discounting, options, data.episodes
-        self._logged, self._transitions = ReturnTable.of_logs(data, discounting.horizon), BootstrapData(data)
-        self._support, self._dynamics = Support(self._transitions), Dynamics(self._transitions)
+        self._logged = ReturnTable.of_logs(data, discounting.horizon)
         usual = min(max(data.steps // _STEPS_AN_UPDATE, _FEWEST_UPDATES), _MOST_UPDATES)
-        self._check = self._dynamics.fit(options.updates or usual)
+        fit = fit_simulator(data, ModelConfig(fit_horizon=1, updates=options.updates or usual))
+        self._transitions, self._support, self._check = Transitions(fit), Support(fit), fit.diagnostics
 
     def examine(self, policy: Policy) -> Findings:
         discounting, options, plain = self._discounting, self._options, np.ones(self._discounting.horizon)
         seed_everything(options.seed)  # Again, so that no result depends on which other policies are judged.
         with acting(policy):
-            imagined = roll_out(policy, self._dynamics, discounting, options.episodes)
+            imagined = roll_out(policy, self._transitions, discounting, options.episodes)
         return Findings(
             episodes=self._episodes,
             behaviour=self._logged.value(discounting.weights),

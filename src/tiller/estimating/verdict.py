@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from tiller.estimating.confidence import ValueWithMargin
 from tiller.estimating.fqe import Fitted
 from tiller.estimating.results import Judgement, Verdict
-from tiller.models.transitions import FitDiagnostics
+from tiller.models.fitting import FitDiagnostics
 
 _MOST_OUTSIDE, _MOST_OVERFIT, _FEW_EPISODES, _SLIGHT, _ROUNDING = 0.25, 2.0, 20, 0.05, 1e-6
 _UNSEEN = 1e-4  # A smaller share of a value may not show in the five digits that are printed.

@@ -12,7 +12,9 @@ from tiller.reporting.groups import Curve, Floats
 _LEFT, _RIGHT, _TOP, _BOTTOM = 62, 24, 10, 40
 
 
-def chart(title: str, curves: Sequence[tuple[str, Curve]], marks: Sequence[float], size: tuple[int, int]) -> str:
+def chart(
+    title: str, curves: Sequence[tuple[str, Curve]], marks: Sequence[float], size: tuple[int, int], axis: str = "step"
+) -> str:
     """`curves` by colour, each with its interval, and a dashed line labelled as the logs at each of `marks`."""
     width, height = size
     xs = ticks(0, max(curve.steps[-1] for _, curve in curves), width // 110)
@@ -36,7 +38,7 @@ def chart(title: str, curves: Sequence[tuple[str, Curve]], marks: Sequence[float
 
     parts = [rule(y, "grid") + text(_LEFT - 6, up(y) + 4, "end", number(y)) for y in ys]
     parts += [text(across(x), height - _BOTTOM + 17, "middle", number(x)) for x in xs]
-    parts.append(text((width + _LEFT - _RIGHT) / 2, height - 4, "middle", "step"))
+    parts.append(text((width + _LEFT - _RIGHT) / 2, height - 4, "middle", axis))
     parts += [rule(y, "mark") + text(width - _RIGHT, up(y) - 5, "end", f"the logs: {number(y)}") for y in marks]
     for colour, (steps, middle, low, high) in curves:
         band = f"{points(steps, low)} {points(steps[::-1], high[::-1])}"

@@ -6,6 +6,7 @@ from typing import Any
 import pydantic
 
 from tiller.agents import CONFIGS
+from tiller.agents._model_based import setup_for
 from tiller.core import Agent, AgentConfig, EncoderFactory, Setup, Specs, TillerError, preserve_rng
 from tiller.core.declared_action import DeclaredAction
 from tiller.core.specs import Box, ChannelsLastBox, Leaf, height_axis, spec_from_json, spec_leaves, spec_to_json
@@ -72,7 +73,9 @@ def agent_from_manifest(
     """An untrained agent with the shapes of the one described. The user must hand over any code of their own."""
     config = read_config(manifest, config_type, encoder)
     with preserve_rng():
-        return config.build(Setup(specs=read_specs(manifest), updates=1, encoder=encoder))
+        return config.build(
+            setup_for(config, Setup(specs=read_specs(manifest), updates=1, encoder=encoder), recorded_task(manifest))
+        )
 
 
 def read_config(

@@ -12,6 +12,7 @@ from tiller.core import Count, TillerError, settings
 from tiller.data import Columns
 from tiller.engine import EngineName
 from tiller.envs import EnvOptions
+from tiller.envs.ids import is_model
 from tiller.nn import Precision
 
 _NONE = "None"  # TOML has no null, so a setting of the agent is cleared as it is on the command line.
@@ -26,7 +27,7 @@ class TrainOptions:
     task: str | dict[str, Any] | None = None
     """A task file, which says how to read a plant's own export. A run records what the file held."""
     env: str | None = None
-    """A Gymnasium id or a PettingZoo module, to learn in, or only for its spaces and evaluation."""
+    """A Gymnasium id, a PettingZoo module or a fitted model: to learn in, or only for its spaces and evaluation."""
     updates: Count | None = None
     """How many updates to make from the logs. An offline agent has a default, which follows their size."""
     env_steps: Count | None = None
@@ -91,8 +92,9 @@ def recorded_options(record: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def require_consistent(options: TrainOptions, config_type: type, *, has_data: bool, has_env: bool) -> None:
-    if options.task and options.env_steps:
-        raise TillerError("A run with a task learns from logs only. Leave out --env-steps.")
+    in_model = is_model(options.env) and not has_data
+    if options.task and options.env_steps and not in_model:
+        raise TillerError("A run with a task learns from logs only, or in a model alone. Leave out --env-steps.")
     if not options.updates and not options.env_steps and not (has_data and hasattr(config_type, "default_updates")):
         raise TillerError(
             "Training needs a budget: --updates N with --data PATH, --env-steps N with --env ID, or both."
@@ -101,7 +103,8 @@ def require_consistent(options: TrainOptions, config_type: type, *, has_data: bo
         raise TillerError("--compile and --engine native are two ways to run an update. Choose one.")
     from_evaluation = ("patience", "stop_return", "video")
     for names, present, needed in (
-        (("updates", "columns", "held_out", "task"), has_data, "logs (--data PATH)"),
+        (("updates", "columns", "held_out"), has_data, "logs (--data PATH)"),
+        (("task",), has_data or in_model, "logs (--data PATH)"),
         (("env_steps", "env_options", "collectors", *from_evaluation), has_env, "an environment (--env ID)"),
         (from_evaluation, options.eval_episodes, "evaluations (--eval-episodes above 0)"),
     ):

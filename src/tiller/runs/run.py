@@ -5,6 +5,7 @@ import json
 import logging
 import os
 import re
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TypeAlias, cast
@@ -22,7 +23,7 @@ from tiller.tasks.policy import with_task
 
 _log = logging.getLogger("tiller")
 _FIRST_FILES = re.compile(
-    r"metrics\.jsonl|source\.zip|provenance\.json|git\.diff|(config|task)\.toml|replay(-\d+)?|\..*\.partial"
+    r"metrics\.jsonl|source\.zip|provenance\.json|git\.diff|(config|task)\.toml|replay(-\d+)?|model|\..*\.partial"
 )
 RunSource: TypeAlias = str | os.PathLike[str]
 
@@ -121,6 +122,7 @@ def begin_run(path: Path, source_archive: bytes) -> None:
         raise TillerError(f"Cannot start a run in {path}: another run has used it since it was checked.")
     for name in {*_left_by_failed_start(path)} & {"provenance.json", "git.diff", "task.toml"}:
         (path / name).unlink()
+    shutil.rmtree(path / "model", ignore_errors=True)
     (path / "metrics.jsonl").touch()
     write_atomic(path / "source.zip", source_archive)
 

@@ -12,7 +12,7 @@ from tiller.core.distributed.collectives import rank
 from tiller.core.messages import listed
 from tiller.data import Columns, Dataset
 from tiller.data.io.load import DataSource
-from tiller.envs.ids import require_no_import
+from tiller.envs.ids import is_model, require_no_import
 from tiller.envs.making import EnvSource
 from tiller.runs import report
 from tiller.runs.agent_manifest import read_config
@@ -25,6 +25,7 @@ from tiller.training.first_release import columns_as_first_read
 from tiller.training.fit import fit, run_config
 from tiller.training.hooks.callbacks import Callback
 from tiller.training.inputs import Inputs, load_inputs
+from tiller.training.plant_model import with_model
 from tiller.training.setup import build_learner, open_runtime
 from tiller.training.warm_start import WarmStart
 
@@ -95,6 +96,9 @@ def resume(
                     " with --data, or start a new run with --init."
                 )
             _require_same_columns(record, inputs)
+            inputs = with_model(
+                inputs, config, options, encoder, seed=runtime.seed, progress=progress, resumed=opened.path
+            )
             learner = build_learner(config, inputs, options, runtime, encoder)
             if saved:
                 learner.agent.load_state_dict(saved.tensors("agent"))
@@ -145,6 +149,6 @@ def _env(record: Mapping[str, Any], given: EnvSource | None) -> EnvSource | None
         raise TillerError("This run's environment was made in code. Pass it again: env= in Python, or --env ID.")
     if given is None:
         require_no_import(name)
-    if name and given not in (None, name):
+    if name and given not in (None, name) and not (is_model(name) and is_model(given)):
         raise TillerError(f"This run's environment is {name}. To move to another, start a new run with --init.")
     return name if given is None else given

@@ -15,6 +15,7 @@ from tiller.data.io.load import DataSource
 from tiller.engine import EngineName
 from tiller.envs import EnvOptions
 from tiller.envs.making import EnvSource
+from tiller.models.model import RUN_FOLDER
 from tiller.runs.agent_manifest import agent_name, read_config
 from tiller.runs.options import OPTION_NAMES, TrainOptions, recorded_options
 from tiller.runs.run import Run, RunSource, begin_run, locked, require_unused
@@ -28,6 +29,7 @@ from tiller.training.distributed.data_parallel import may_be_restart, process_gr
 from tiller.training.fit import fit, run_config
 from tiller.training.hooks.callbacks import Callback
 from tiller.training.inputs import load_inputs
+from tiller.training.plant_model import with_model
 from tiller.training.setup import build_learner, open_runtime
 from tiller.training.unused_settings import warn_of_unused
 from tiller.training.warm_start import WarmStart
@@ -106,6 +108,7 @@ def train(
         with open_runtime(options) as runtime:
             earlier = WarmStart(options.init) if options.init else None
             inputs = load_inputs(data, env, options, earlier.manifest if earlier else None)
+            inputs = with_model(inputs, settings, options, encoder, seed=runtime.seed, progress=progress)
             learner = build_learner(settings, inputs, options, runtime, encoder)
             if earlier:
                 earlier.require_same_bounds(options.columns, inputs.specs)
@@ -123,6 +126,8 @@ def train(
             require_same_config(run_config(learner, inputs))
             if not rank():
                 begin_run(path, source_archive)
+                if inputs.model:
+                    inputs.model.save(path / RUN_FOLDER)
             return fit(path, learner, inputs, phases, callbacks=callbacks, progress=progress)
 
 

@@ -10,8 +10,9 @@ import torch
 
 from tiller import nn
 from tiller.core import RolloutSampling, TillerError, to_torch
+from tiller.core.batch_requests import ScenarioSampling
 from tiller.core.distributed.collectives import rank, world_size
-from tiller.data import Dataset, ReplaySampler, make_sampler
+from tiller.data import Dataset, ReplaySampler
 from tiller.data.plant.agent_view import HistoryRows
 from tiller.envs import Collector, make_vector_env
 from tiller.optim.discovery import find_instances
@@ -23,6 +24,7 @@ from tiller.training.distributed.ray_collectors import RemoteCollectors
 from tiller.training.inputs import Inputs
 from tiller.training.loop import Phase
 from tiller.training.phases import Offline, OffPolicy, OnPolicy, prepare_to_act
+from tiller.training.plant_model import sampler_of
 from tiller.training.setup import Learner
 
 _log = logging.getLogger("tiller")
@@ -33,14 +35,15 @@ def build_phases(
 ) -> list[Phase]:
     """An offline phase, an online one, or both. With several ranks, each gets its own share and random numbers."""
     agent, setup, options, device = learner.agent, learner.setup, learner.options, learner.device
-    data, env = inputs.train, inputs.env
+    data, env = inputs.train, inputs.collected_in
     if world_size() > 1:
         for optimizer in find_instances(agent, torch.optim.Optimizer):
             average_before_steps(optimizer)
     reseed_per_rank()
     request, phases, steps = shard_request(agent.sampling), list[Phase](), setup.env_steps
     if data is not None and setup.updates and not isinstance(request, RolloutSampling):
-        phases.append(Offline(make_sampler(_placed(data, device), request), setup.updates, device))
+        sampler_of_logs = sampler_of(dataclasses.replace(inputs, train=_placed(data, device)), request)
+        phases.append(Offline(sampler_of_logs, setup.updates, device))
     _require_one_way_to_share(options, address)
     if env is None or not steps:
         return phases
@@ -60,6 +63,7 @@ def build_phases(
         if request.envs % (options.collectors or 1):
             raise TillerError(f"The agent's {request.envs} envs must be a multiple of --collectors.")
         return [OnPolicy(collector(request.envs), request.length, steps, device)]
+    assert not isinstance(request, ScenarioSampling)
     replay = request.replay
     assert replay is not None
     if replay.warmup_steps >= steps:

@@ -15,6 +15,7 @@ from tiller.core.errors import require_known
 from tiller.core.toml import read_toml
 from tiller.data.io.load import own_task
 from tiller.envs import EnvOptions
+from tiller.envs.ids import is_model
 from tiller.envs.making import env_family
 from tiller.runs.agent_manifest import agent_name, recorded_settings
 from tiller.runs.config_file import inherited_columns, inherited_task
@@ -132,7 +133,7 @@ def resolve_config(
     defaults = agent_defaults(type(agent), given, None if config is None else ConfigFile(config))
     resolved = {
         "data": None,  # It is recorded once the logs have been read.
-        "env": env if isinstance(env, str) else None,
+        "env": str(Path(env).expanduser().absolute()) if is_model(env) else env if isinstance(env, str) else None,
         "init": init and str(Path(init).absolute()),
         "preset": defaults.preset,
         "columns": inherited_columns(earlier, data, given["columns"]),

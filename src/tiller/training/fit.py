@@ -25,6 +25,7 @@ from tiller.training.hooks.validation import ValidationLoss
 from tiller.training.inputs import Inputs
 from tiller.training.loop import Hook, Phase, run_phases
 from tiller.training.phases import prepare_to_learn
+from tiller.training.plant_model import sampler_of
 from tiller.training.setup import Learner
 
 
@@ -91,7 +92,8 @@ def _default_hooks(recorder: Recorder, learner: Learner, inputs: Inputs) -> Iter
         evaluate = functools.partial(recorder.evaluate, env=inputs.env)
         yield Hook(lambda phase: options.eval_every or -(-phase.budget // 5), evaluate)
     if inputs.validation:
-        measure = ValidationLoss(inputs.validation, learner.agent, learner.spare_agent(), learner.device)
+        sampler = sampler_of(inputs, learner.agent.sampling, held_out=True, generator=torch.Generator().manual_seed(0))
+        measure = ValidationLoss(sampler, learner.agent, learner.spare_agent(), learner.device)
         yield Hook(lambda phase: options.eval_every or -(-phase.budget // 10), lambda _: recorder.add(measure()))
     yield Hook(lambda phase: options.checkpoint_every or -(-phase.budget // 10), recorder.ask_for_checkpoint)
     yield Hook(lambda phase: 1, recorder.close_step)

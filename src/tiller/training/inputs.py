@@ -1,11 +1,12 @@
 """The logs and the environment of a run, read once and checked against each other."""
 
+import functools
 import logging
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from tiller.core import Specs
+from tiller.core import Specs, Statistics, TillerError
 from tiller.data import Dataset
 from tiller.data.diagnostics import outside_space
 from tiller.data.io.load import DataSource, as_dataset
@@ -14,12 +15,15 @@ from tiller.data.plant.agent_view import agent_view
 from tiller.data.spec_matching import conform_to_specs
 from tiller.data.split import train_validation_split
 from tiller.envs import with_options
+from tiller.envs.ids import is_model
 from tiller.envs.making import EnvSource, env_name, require_fit, specs_from_env
 from tiller.envs.video import require_recordable
+from tiller.models import Model, load_model
+from tiller.models.model import learning_env
 from tiller.runs.agent_manifest import read_specs
 from tiller.runs.config_file import describe_sources, require_same_task
 from tiller.runs.options import TrainOptions
-from tiller.tasks import Task
+from tiller.tasks import Task, as_task
 from tiller.tasks.features import agent_specs
 from tiller.training.first_release import time_limit_as_first_read
 
@@ -30,11 +34,19 @@ _log = logging.getLogger("tiller")
 class Inputs:
     specs: Specs
     env: EnvSource | None
+    collected_in: EnvSource | None
+    """`env`, or for the model of a task, the view that an agent has of it."""
     task: Task | None
+    statistics: Statistics | None
     dataset: Dataset | None
     train: Dataset | None
     """The episodes to learn from, as the agent sees them. `validation` has the others."""
     validation: Dataset | None
+    logs: Dataset | None
+    """The same episodes as `train`, as they were logged. `held_out_logs` has the others."""
+    held_out_logs: Dataset | None
+    model: Model | None = None
+    """For an agent that trains in one."""
     fingerprint: str | None
     """Of the logs as they were read, before they were conformed to `specs`."""
     sources: Mapping[str, Any]
@@ -59,11 +71,17 @@ def load_inputs(
         dataset, choice = found
         sources["columns"] = sources.get("columns", asdict(options.columns)) | {"time_limit": choice}
     task, fingerprint = (dataset.task, dataset.fingerprint) if dataset else (None, None)
+    simulated = load_model(options.env).logs if options.env and is_model(options.env) and not dataset else None
+    if simulated and (task := simulated.task) and as_task(options.task) not in (None, task):
+        raise TillerError(f"The model in {options.env} has a task of its own, and this run's is another.")
     require_same_task(task, earlier)
     if dataset and not options.keep_outliers:
         dataset = without_outliers(dataset)
-    if dataset and task:
-        specs, warnings = agent_specs(task), dataset.warnings
+    collected_in = wrapped
+    if task:
+        specs, warnings = agent_specs(task), dataset.warnings if dataset else ()
+        if simulated and options.env:
+            collected_in = with_options(functools.partial(learning_env, options.env), options.env_options)
     else:
         specs, dataset, warnings = _agree_on_specs(dataset, wrapped, read_specs(earlier) if earlier else None)
     for warning in warnings:
@@ -72,10 +90,14 @@ def load_inputs(
     return Inputs(
         specs=specs,
         env=wrapped,
+        collected_in=collected_in,
         task=task,
+        statistics=agent_view(known).statistics if (known := dataset or (simulated if task else None)) else None,
         dataset=dataset,
         train=train and agent_view(train, dataset),
         validation=validation and agent_view(validation, dataset),
+        logs=train,
+        held_out_logs=validation,
         fingerprint=fingerprint,
         sources=sources,
     )

@@ -8,14 +8,15 @@ from typing import Any, Literal
 import torch
 
 from tiller import nn, optim
+from tiller.agents._model_based import ModelSetup, setup_for
 from tiller.core import Agent, AgentConfig, Box, EncoderFactory, Setup, preserve_rng, seed_everything, spec_leaves
 from tiller.core.batch_requests import traits_of
 from tiller.core.distributed.collectives import all_gather_object, rank
 from tiller.core.runtime.devices import device_for, repeatable_convolutions, resolve_device, use_threads
 from tiller.core.runtime.memory import explaining_lack_of_memory, weights_within_memory
-from tiller.data.plant.agent_view import agent_view
 from tiller.data.split import USUAL_SHARE
 from tiller.engine.choice import FEWEST_CALLS, Engine
+from tiller.models.model import plant_of
 from tiller.nn.layers.kernels import Kernel
 from tiller.runs.agent_manifest import agent_manifest
 from tiller.runs.options import TrainOptions
@@ -25,6 +26,7 @@ from tiller.training.hooks.trackers import require_installed
 from tiller.training.inputs import Inputs
 
 _STEPS_PER_UPDATE = 4  # Roughly, among the online agents.
+_UPDATES_PER_ROLLOUT = 10  # What an update through a model gains from the engine, against an ordinary one.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -78,9 +80,10 @@ def build_learner(
         specs=inputs.specs,
         updates=updates or 0,
         env_steps=options.env_steps or 0,
-        statistics=agent_view(dataset).statistics if dataset else None,
+        statistics=inputs.statistics,
         encoder=encoder,
     )
+    setup = setup_for(config, setup, task, plant_of(inputs.model) if inputs.model else None)
     seed_everything(runtime.seed)  # Again, since making the environment may have drawn numbers.
     with torch.device(device), weights_within_memory(device):
         agent = config.build(setup)
@@ -111,7 +114,8 @@ def build_learner(
 
 def _default_engine(setup: Setup, options: TrainOptions) -> Literal["native", "torch"]:
     """It follows from the budgets, and never from a timing or from the cache, so that one command gives one result."""
-    is_long = setup.updates + setup.env_steps // _STEPS_PER_UPDATE >= FEWEST_CALLS
+    updates = setup.updates * (_UPDATES_PER_ROLLOUT if isinstance(setup, ModelSetup) else 1)
+    is_long = updates + setup.env_steps // _STEPS_PER_UPDATE >= FEWEST_CALLS
     return "native" if is_long and not options.compile else "torch"
 
 

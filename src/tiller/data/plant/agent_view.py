@@ -57,16 +57,18 @@ def agent_view(data: Dataset, whole: Dataset | None = None) -> Dataset:
         task=None,
         limit_excess=None,
         baseline=None,
+        signals=None,
     )
     some = np.arange(0, len(history), len(history) * history.shape[1] // _MOST_VALUES | 1)
     vars(view)["statistics"] = view.summarise({"": Moments.of(history[some])})
     return view
 
 
-def _penalties(data: Dataset, whole: Dataset) -> Array | float:
+def limit_weights(data: Dataset) -> Array:
     """Passing a limit by one deviation of its quantity costs ten deviations of the reward, whatever their units."""
-    if data.limit_excess is None or whole.limit_excess is None:
-        return 0.0
-    spreads = whole.limit_excess.std(0)
-    weights = _PENALTY * (whole.rewards.std() or 1) / np.where(spreads > 0, spreads, np.inf)
-    return data.limit_excess.clip(0) @ weights
+    spreads = np.zeros(0) if data.limit_excess is None else data.limit_excess.std(0)
+    return _PENALTY * (data.rewards.std() or 1) / np.where(spreads > 0, spreads, np.inf)
+
+
+def _penalties(data: Dataset, whole: Dataset) -> Array | float:
+    return 0.0 if data.limit_excess is None else data.limit_excess.clip(0) @ limit_weights(whole)

@@ -14,6 +14,7 @@ from tiller.data.plant.resampling import CAUSES, Grid
 from tiller.data.plant.summary import by_cause
 from tiller.tasks.expressions import Expression, Read
 from tiller.tasks.features import plant_specs
+from tiller.tasks.judging import limit_reader, signal_reads, word_codes
 from tiller.tasks.task import Task
 
 LOGGED_REWARD, DRAWN_EVERY = "the logged reward", 50
@@ -114,6 +115,7 @@ def cut_episodes(task: Task, rows: Rows, ages: Array, terminal: Array, dropped: 
         task=task,
         limit_excess=_excess(task, rows, steps),
         baseline=baseline,
+        signals=_signals(task, rows, steps),
     )
 
 
@@ -145,13 +147,20 @@ def _rewards(task: Task, rows: Rows, steps: Array) -> Array:
 
 
 def _excess(task: Task, rows: Rows, steps: Array) -> Array | None:
-    """A step answers for its own action, and for the readings that follow it."""
     columns = []
     for limit in task.limit_expressions:
-        later = not any(shift > 0 for _, shift in limit.reads)
-
-        def read(name: str, shift: int, later: bool = later) -> Array:
-            return rows.grid.values[name][steps + shift + (later and name not in task.actions)]
-
+        read = limit_reader(task, limit, lambda name, shift: rows.grid.values[name][steps + shift])
         columns.append(rows.require_finite(limit, limit.excess(read, codes=rows.codes), read, steps))
+    return np.stack(columns, 1) if columns else None
+
+
+def _signals(task: Task, rows: Rows, steps: Array) -> Array | None:
+    """A word that the task compares a signal with has the number from `word_codes`, and any other word has 0."""
+    columns = []
+    for name, shift in signal_reads(task):
+        values = rows.grid.values[name][steps + shift]
+        if name in task.words:
+            codes = word_codes(task)
+            values = np.select([values == rows.codes.get(word, -1) for word in codes], list(codes.values()))
+        columns.append(values)
     return np.stack(columns, 1) if columns else None

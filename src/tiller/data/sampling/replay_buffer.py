@@ -28,6 +28,7 @@ from tiller.core import (
     to_numpy,
 )
 from tiller.core.batch_requests import SequenceSampling, StoreSampling, traits_of
+from tiller.core.batches import Scenarios
 from tiller.core.trees import Array
 from tiller.data.dataset import Dataset
 from tiller.data.sampling.gather import gather
@@ -299,6 +300,7 @@ class ReplaySampler:
 
 def _join(fresh: Batch, logged: Batch) -> Batch:
     """Both batches as one. A mask or weight that only one of them has is all ones for the other."""
+    assert not isinstance(fresh, Scenarios) and not isinstance(logged, Scenarios)
     joined: dict[str, Tree] = {}
     for field in dataclasses.fields(fresh):
         ours, theirs = getattr(fresh, field.name), getattr(logged, field.name)

@@ -1,14 +1,12 @@
 """The agent's own metrics, measured on the held-out episodes."""
 
 from collections import defaultdict
-from typing import cast
 
 import numpy as np
 import torch
 
 from tiller.core import Agent, execution_mode, preserve_rng, seed_everything, to_torch
-from tiller.core.batch_requests import StoreSampling
-from tiller.data import Dataset, make_sampler
+from tiller.data.sampling.offline import Sampler
 
 _BATCHES = 4
 
@@ -16,8 +14,7 @@ _BATCHES = 4
 class ValidationLoss:
     """Measures by updating a spare agent from the agent's state, on the same few batches each time."""
 
-    def __init__(self, data: Dataset, agent: Agent, spare: Agent, device: torch.device) -> None:
-        sampler = make_sampler(data, cast(StoreSampling, agent.sampling), torch.Generator().manual_seed(0))
+    def __init__(self, sampler: Sampler, agent: Agent, spare: Agent, device: torch.device) -> None:
         self._agent, self._spare = agent, spare
         self._batches = [to_torch(sampler.sample(), device) for _ in range(_BATCHES)]
 

@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor
 
-from tiller.models.transitions import BootstrapData, subsample
+from tiller.models.fitting import Fit
+from tiller.models.steps import subsample
 
 _KNOWN, _CALIBRATING, _USUAL, _CHUNK, _ROUNDING = 50_000, 2000, 0.99, 100, 1e-3
 
@@ -11,10 +12,10 @@ _KNOWN, _CALIBRATING, _USUAL, _CHUNK, _ROUNDING = 50_000, 2000, 0.99, 100, 1e-3
 class Support:
     """A step is outside if it is further from every fitted step than 99% of the held-out ones are."""
 
-    def __init__(self, transitions: BootstrapData) -> None:
-        known = transitions.inputs(subsample(transitions.fitted, _KNOWN))
+    def __init__(self, fit: Fit) -> None:
+        known = fit.steps.rows[subsample(fit.split.fitted, _KNOWN)]
         self._known, self._norms = known, known.square().sum(1)
-        usual = self._distances(transitions.inputs(subsample(transitions.held_out, _CALIBRATING)))
+        usual = self._distances(fit.steps.rows[subsample(fit.split.held_out, _CALIBRATING)])
         self._reach = float(usual.quantile(_USUAL, interpolation="lower")) + _ROUNDING
 
     def share_outside(self, inputs: Tensor) -> float:

@@ -1,0 +1,103 @@
+"""`fit_model`: from logs to a checked simulator."""
+
+import logging
+import os
+from pathlib import Path
+from typing import Annotated
+
+import pydantic
+import torch
+
+from tiller.core import TillerError, preserve_rng, seed_everything, settings
+from tiller.core.runtime.devices import use_threads
+from tiller.data import Columns, Dataset
+from tiller.data.io.load import DataSource, as_dataset
+from tiller.data.outliers import without_outliers
+from tiller.models.appraisal import Appraisal, appraise
+from tiller.models.fitting import fit_simulator
+from tiller.models.model import KEPT_STEPS, Model, read_like
+from tiller.models.page import model_page
+from tiller.models.steps import at_most
+from tiller.simulation.config import ModelConfig
+from tiller.simulation.simulators import Plant
+from tiller.tasks import TaskSource
+
+_log = logging.getLogger("tiller")
+_SHORTEST, _LONGEST, _WITHOUT_TASK = 40, 200, 50
+
+
+@settings
+class FitOptions:
+    horizon: Annotated[int, pydantic.Field(ge=1, le=10_000)] | None
+    seed: Annotated[int, pydantic.Field(ge=0, lt=2**32)]
+
+
+def fit_model(
+    data: DataSource,
+    *,
+    task: TaskSource | None = None,
+    columns: Columns | None = None,
+    out: str | os.PathLike[str] | None = None,
+    test: DataSource | None = None,
+    horizon: int | None = None,
+    config: ModelConfig | None = None,
+    seed: int = 0,
+    keep_outliers: bool = False,
+) -> Model:
+    """Fit a simulator to the logs `data`, and check it. With `out`, store it in that new folder, with report.html.
+
+    It needs no reward. Without a `task`, it learns the logs' rewards and terminations too. Its `report` gives the error
+    of open-loop predictions over `horizon` steps, which is by default about the settling time. Those are of the logs
+    `test`, or else of held-out stretches. `keep_outliers` is as for `train`.
+    """
+    options = FitOptions(horizon=horizon, seed=seed)
+    if not isinstance(config, ModelConfig | None):
+        raise TillerError(f"config must be a tiller.models.ModelConfig, and not a {type(config).__name__}.")
+    if out is not None and (path := Path(out).expanduser()).exists() and (not path.is_dir() or any(path.iterdir())):
+        raise TillerError(f"{path} is already in use, and nothing is overwritten. Choose another --out.")
+    logs = as_dataset(data, columns, task)
+    tested = None if test is None else read_like(logs, test, None)
+    if not keep_outliers:
+        logs, tested = without_outliers(logs), tested and without_outliers(tested)
+    for warning in logs.warnings:
+        _log.warning(warning)
+    model = fitted(logs, config or ModelConfig(), options.seed, options.horizon, tested)
+    if out is not None:
+        model.save(out)
+    return model
+
+
+def fitted(
+    logs: Dataset, config: ModelConfig, seed: int, horizon: int | None = None, test: Dataset | None = None
+) -> Model:
+    """A model of logs that have been read and mended."""
+    with preserve_rng(), use_threads(1):
+        seed_everything(seed)
+        fit = fit_simulator(logs, config, horizon if horizon and test is None else 1)
+        appraisal = appraise(fit, horizon, test)
+        page = model_page(appraisal)
+    responses = torch.from_numpy(appraisal.curves[..., : _LONGEST + 1]).mean(0).float()
+    return Model(
+        report=appraisal.report,
+        config=config,
+        fingerprint=logs.fingerprint,
+        logs=at_most(logs, KEPT_STEPS),
+        _plant=Plant(fit.simulator, responses, _control_horizon(appraisal, logs)),
+        _page=page,
+    )
+
+
+def _control_horizon(appraisal: Appraisal, logs: Dataset) -> int:
+    """Long enough for the slowest loop to finish a move. Feedback need not wait for a slow lag to settle."""
+    if logs.task is None or not appraisal.described:
+        return min(_WITHOUT_TASK, 2 * int(logs.lengths.max()))
+    followed = [list(logs.task.measurements).index(tag.of) for tag in logs.task.setpoints.values()]
+    needs = [float(_SHORTEST)]
+    for at in followed or range(len(logs.task.measurements)):
+        response = max((row[at] for row in appraisal.described), key=lambda each: each.size).response
+        delay = response.dead_time or 0
+        needs.append(
+            4 * delay
+            + min(2 * (_LONGEST if response.time_constant is None else response.time_constant), 8 * delay + 30)
+        )
+    return round(min(max(needs), _LONGEST))

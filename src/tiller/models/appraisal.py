@@ -1,0 +1,187 @@
+"""From a fit to its report: how well it predicts, what it says of the plant, and what the logs cannot show."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from tiller.core import Box, TillerError, spec_leaves
+from tiller.core.messages import counted, listed
+from tiller.core.trees import Array
+from tiller.data import Dataset
+from tiller.data.ranges import element_names
+from tiller.models.fitting import Fit
+from tiller.models.predictions import Predictions, predict, usable_starts
+from tiller.models.responses import Described, describe, in_units, step_responses
+from tiller.models.results import Accuracy, ModelReport, Response
+from tiller.models.steps import LoggedSteps, Memories, thinned
+from tiller.simulation.codecs import PlantCodec, StateCodec
+
+_LITTLE_FREEDOM, _MOST_DOUBT, _NO_BETTER, _FEW_STEPS, _OFTEN = 0.1, 0.5, 0.9, 100, 0.05
+_LINEARISED_ROWS, _REGRESSED_ROWS, _LONGEST_HORIZON, _USUAL_HORIZON = 512, 20_000, 200, 20
+
+
+class Appraisal(NamedTuple):
+    report: ModelReport
+    predictions: Predictions | None
+    curves: Array
+    """(members, actions, measurements, time): the step responses, in the logs' units."""
+    described: list[list[Described]]
+    source: str
+    tested: Dataset
+
+
+def reading_names(codec: PlantCodec | StateCodec) -> list[str]:
+    if isinstance(codec, PlantCodec):
+        return codec.names[: codec.sizes[0]]
+    leaves = spec_leaves(codec.specs.observation).items()
+    names = [name for path, leaf in leaves for name in element_names(path or "observation", leaf)]
+    return [names[at] for at in codec.layout.readings]
+
+
+def appraise(fit: Fit, horizon: int | None, test: Dataset | None) -> Appraisal:
+    steps, dynamics, data = fit.steps, fit.simulator.dynamics, fit.steps.data
+    names, seconds = reading_names(steps.codec), data.task and data.task.seconds
+    actions = element_names("action", data.specs.action) if isinstance(data.specs.action, Box) else []
+    curves, described, scales = np.zeros((0, 0, 0, 0)), [], np.zeros((0, 0))
+    if not (names and steps.goes_on.any()):
+        actions = []
+    if actions:
+        memory = fit.memories[thinned(fit.memories.warm(fit.split.fitted), _LINEARISED_ROWS)]
+        curves, scales = step_responses(dynamics, memory, len(actions)), _gain_scales(steps)
+        described = [
+            [describe(each, dynamics.structure.history) for each in row] for row in curves.transpose(1, 2, 0, 3)
+        ]
+    hidden = dict(_hidden_gains(fit, actions))
+    main = {
+        action: row[int(np.argmax([each.size for each in row]))] for action, row in zip(actions, described, strict=True)
+    }
+    settling = max((each.settling for action, each in main.items() if action not in hidden), default=_USUAL_HORIZON)
+    predictions = _predict(fit, horizon, min(max(settling, 5), _LONGEST_HORIZON), test, names)
+
+    accuracy = {}
+    if predictions:
+        errors = zip(names, predictions.rmse.tolist(), predictions.unchanged_rmse.tolist(), strict=True)
+        accuracy = {name: Accuracy(rmse=rmse, unchanged_rmse=unchanged) for name, rmse, unchanged in errors}
+    doubts = [f"{why} {_step_test(data, action, None)}" for action, why in hidden.items()]
+    for action, each in main.items() if data.task else ():
+        if action not in hidden and each.doubt > _MOST_DOUBT and each.response.kind != "no effect":
+            why = f"The log shows too little of what '{action}' does: the members differ on it by {each.doubt:.0%}."
+            doubts.append(f"{why} {_step_test(data, action, each.settling)}")
+    poor = [name for name, each in accuracy.items() if each.rmse > _NO_BETTER * each.unchanged_rmse > 0]
+    followed = {tag.of for tag in data.task.setpoints.values()} if data.task else set()
+    matters = bool(poor) and (len(poor) == len(names) or bool(followed & {*poor}))
+    unpredicted = [f"It predicts {listed(map(repr, poor))} hardly better than a forecast of no change does."] * bool(
+        poor
+    )
+    doubts += [
+        f"{each} Look for a disturbance that the task leaves out, or add a step test."
+        for each in unpredicted
+        if matters
+    ]
+    if data.steps < _FEW_STEPS:
+        doubts.append(f"The log has only {counted(data.steps, 'step')}, which is too few to fit a model and check it.")
+
+    outside = float(predictions.outside.mean()) if predictions else 0.0
+    warnings = [] if matters else unpredicted
+    if outside > _OFTEN:
+        warnings.append(f"{outside:.0%} of the predictions met values outside the range that the model was fitted on.")
+    report = ModelReport(
+        trusted=not doubts,
+        doubts=doubts,
+        warnings=warnings,
+        horizon=predictions.logged.shape[1] if predictions else 0,
+        tested_on=test.source if test else "held-out stretches",
+        fit=accuracy,
+        outside=outside,
+        responses={
+            action: {
+                name: Response(kind="unknown")
+                if action in hidden
+                else in_units(each.response, float(scale), seconds or 1)
+                for name, each, scale in zip(names, row, factors, strict=True)
+            }
+            for action, row, factors in zip(actions, described, scales, strict=True)
+        },
+        time_unit="seconds" if seconds else "steps",
+        history=dynamics.structure.history,
+        memory=dynamics.structure.history + round(max(dynamics.structure.filters, default=0)),
+    )
+    return Appraisal(report, predictions, curves * scales[..., None], described, data.source, test or data)
+
+
+def _gain_scales(steps: LoggedSteps) -> Array:
+    """(actions, readings): from a standardised gain to one in the logs' units."""
+    codec = steps.codec
+    actions = codec.spread[-steps.actions :] if isinstance(codec, PlantCodec) else codec.scale_action.leaves[0].spread
+    assert isinstance(actions, torch.Tensor)
+    return (codec.spread[: steps.readings] / actions.reshape(-1, 1)).numpy()
+
+
+def _predict(fit: Fit, given: int | None, usual: int, test: Dataset | None, names: list[str]) -> Predictions | None:
+    dynamics, memories, rows, reach = fit.simulator.dynamics, fit.memories, fit.split.held_out, fit.split.reach
+    if test is not None:
+        memories = Memories(steps := LoggedSteps(test, fit.steps.codec), dynamics.structure)
+        rows, reach = torch.arange(len(steps)), steps.left
+    longest = int(reach[memories.warm(rows)].max())
+    if given and given > longest:
+        where = test.source if test else "the held-out stretches"
+        raise TillerError(f"Predictions of {where} reach at most {counted(longest, 'step')}. Lower --horizon.")
+    if not (longest and names):
+        return None
+    horizon = given or min(usual, -(-longest * 2 // 3))
+    return predict(dynamics, memories, usable_starts(memories, rows, reach, horizon), reach, horizon, names)
+
+
+def _hidden_gains(fit: Fit, actions: list[str]) -> Iterator[tuple[str, str]]:
+    """An action whose moves follow from all else that the model sees could have any effect, and fit as well.
+
+    Setpoints are no input of the model, so their changes count as moves of the action's own.
+    """
+    if not actions:
+        return
+    steps = fit.steps
+    rows = fit.memories.warm(fit.split.fitted)
+    moves = (steps.rows[rows] - steps.rows[rows - (steps.age[rows] > 0).long()])[:, -len(actions) :]
+    sizes, gram = moves.double().square().mean(0).sqrt(), torch.zeros((), dtype=torch.float64)
+    for part in rows.split(_REGRESSED_ROWS):  # Every row counts, since a step test is a few rows among many.
+        memory = fit.memories[part].double()
+        plain = torch.cat([memory[..., :1], memory[..., 1:] + memory[..., :1]], -1).flatten(1)
+        inputs = torch.cat([plain, plain.new_ones(len(part), 1)], 1)
+        gram = gram + inputs.T @ inputs
+    depth, spare = fit.simulator.dynamics.structure.depth, max(len(rows) - len(gram), len(rows) / 2)
+    inverse = torch.linalg.inv(gram + 1e-12 * len(rows) * torch.eye(len(gram))).diagonal()
+    free = (1 / inverse[-1 - len(actions) * depth : -1 : depth].abs() / spare).sqrt()
+    levels = steps.rows[rows, -len(actions) :].std(0, correction=0)
+    for action, size, level, own in zip(actions, sizes, levels, free, strict=True):
+        if level < 1e-6:
+            yield action, f"'{action}' never moved, so the log cannot show its gain."
+        elif own < _LITTLE_FREEDOM * (size if depth > 1 else size.minimum(level)):
+            yield (
+                action,
+                f"The log cannot show the gain of '{action}'. Nearly all of its moves follow from the readings and from"
+                " the moves before, as in a closed loop whose setpoint never changes.",
+            )
+
+
+def _step_test(data: Dataset, action: str, settling: int | None) -> str:
+    space = data.specs.action
+    assert isinstance(space, Box)
+    span = float((space.high - space.low).flat[element_names("action", space).index(action)])
+    size = f"about {span / 10:.3g} (a tenth of its range)" if 0 < span < math.inf else "a tenth of its range"
+    hold = "until the measurements settle"
+    if settling:
+        hold += f", which takes about {duration(settling, data.task.seconds if data.task else None)}"
+    return (
+        f"A step test would show it: with the loop in manual and the other actions still, move '{action}' by {size},"
+        f" and hold it {hold}. Then step back, and repeat that in the other direction."
+    )
+
+
+def duration(steps: float, seconds: float | None) -> str:
+    if not seconds:
+        return f"{steps:.3g} steps"
+    total = steps * seconds
+    return f"{total:.3g} s" if total < 300 else f"{total / 60:.3g} min" if total < 18_000 else f"{total / 3600:.3g} h"
