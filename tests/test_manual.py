@@ -6,6 +6,7 @@
 import importlib.util
 import re
 import shlex
+import subprocess
 import sys
 from pathlib import Path
 
@@ -40,6 +41,8 @@ BEFORE = {
     "docs/deploy.md": [
         f"train dt {ON_LOGS} --agent.width 8 --agent.layers 1 --out runs/dt",
         "export runs/dt --to policy.pt2",
+        DRYER,
+        "train bc --data historian.csv --task examples/dryer.toml --agent.hidden 8 --updates 1 --out runs/dryer",
     ],
     "docs/estimate.md": [f"train {agent} {ON_LOGS} --out runs/{agent}" for agent in ("bc", "iql")],
     "docs/online.md": [f"train iql {ON_LOGS} --env Pendulum-v1 --eval-episodes 0 --out runs/iql", COLLECT],
@@ -98,6 +101,10 @@ def test_the_code_on_a_page_runs(page, tmp_path, monkeypatch):
         elif language == "sh":
             for line in code.splitlines():
                 run_command(line.replace("--to logs/pendulum-v0", "--to logs/again-v0"))
+        elif language == "c":
+            subprocess.run(
+                ["gcc", "-std=c99", "-Werror", "-fsyntax-only", "-I.", "-xc", "-"], input=code, text=True, check=True
+            )
         elif "check_agent" not in code:
             exec(code.replace('out="runs/', 'out="python/'), names)
     assert list(Path("runs").rglob("policy.safetensors"))

@@ -115,7 +115,9 @@ def test_labels_and_column_names_are_inside(tmp_path, labels):
     assert str(Path(tiller.__file__).parent).encode() not in (tmp_path / "policy.onnx").read_bytes()
 
 
-@pytest.mark.parametrize(("flags", "versions"), [([], (18, 8)), (["--opset", "20"], (20, 9))])
+@pytest.mark.parametrize(
+    ("flags", "versions"), [([], (18, 8)), (["--opset", "20"], (20, 9)), (["--opset", "13"], (13, 7))]
+)
 def test_an_export_asks_for_no_newer_runtime_than_its_opset_does(tmp_path, flags, versions):
     run = tiller.train(CONFIGS["bc"], data=LOG, updates=1, out=tmp_path / "run", **QUIET)
     main(["export", str(run.path), "--to", str(tmp_path / "policy.onnx"), *flags])
@@ -171,7 +173,9 @@ def test_a_file_that_acts_otherwise_is_not_written(transformer, tmp_path, monkey
     [
         ("old.onnx", {}, "nothing is overwritten"),
         ("new.pt", {}, "must end in"),
-        ("new.onnx", {"opset": 11}, "--opset must be from 18"),
+        ("new.onnx", {"opset": 11}, "--opset must be from 13"),
+        ("new.st", {}, "cannot be written as C or Structured Text.*Export it as .onnx"),
+        ("my loop.c", {}, "A C file's name may hold only"),
         ("new.pt2", {"opset": 18}, "Only an ONNX"),
         ("new.onnx", {"member": "a"}, "not a team"),
         ("new.onnx", {"action_mask": True}, "Only discrete"),

@@ -57,9 +57,9 @@ def test_the_policy_sees_the_same_numbers_in_training_and_in_actor(log, tmp_path
 
 def test_the_features_are_the_newest_readings_the_error_and_the_differences(log, tmp_path):
     run = train("bc", log, tmp_path, tank.task(history=2))
-    first, second = features_in_actor(run, [[50, 55, 10, 40], [51, 55, 12, 41]]).tolist()
+    first, second = features_in_actor(run, [[50, 55, 10, 40], [51, 55, 10.5, 41]]).tolist()
     assert first == [50, 55, 10, 40, 5, 0, 0, 0, 0]
-    assert second == [51, 55, 12, 41, 4, -1, 0, -2, -1]
+    assert second == [51, 55, 10.5, 41, 4, -1, 0, -0.5, -1]
 
 
 def test_history_does_not_reach_across_a_gap(tmp_path):
@@ -80,9 +80,9 @@ def test_every_offline_agent_keeps_its_limits_and_resumes_exactly(name, log, tmp
     run = train(name, log, tmp_path / "run", checkpoint_every=2)
     actor, random = tiller.Actor(tiller.load_policy(run), explore=True), np.random.default_rng(0)
     for position in [0, 0.5, 99.5, 100, *random.uniform(0, 100, 20)]:
-        wild = dict(zip(("level", "target", "inflow"), random.normal(0, 1e4, 3), strict=True))
+        wild = dict(zip(("level", "target", "inflow"), random.uniform([45, 45, 9.5], [55, 55, 10.5]), strict=True))
         (action,) = actor(wild | {"valve": position})
-        assert 0 <= action <= 100 and abs(action - position) <= 2
+        assert actor.status == 0 and 0 <= action <= 100 and abs(action - position) <= 2
     resumed = tiller.resume(as_if_killed(run, 1, tmp_path / "killed"), progress=False)
     torch.testing.assert_close(
         *(load_file(each.checkpoints[-1] / "agent.safetensors") for each in (run, resumed)), rtol=0, atol=0
@@ -119,7 +119,7 @@ def test_an_export_acts_as_actor_does(name, suffix, log, tmp_path):
             batch[0]
             for batch in step({name: np.array([values[name]], kind["dtype"]) for name, kind in about["inputs"].items()})
         )
-        state = dict(zip(state, reached, strict=True))
+        state = dict(zip(state, reached[:-1], strict=True))
         np.testing.assert_allclose(action, actor(now), atol=1e-4)
 
 
@@ -159,9 +159,7 @@ def test_only_cloning_takes_a_log_with_no_reward(log, tmp_path):
         train("iql", log, tmp_path / "iql", task)
 
 
-def test_a_position_outside_the_bounds_comes_back_without_a_bump(log, tmp_path):
-    task = tank.task(actions={"valve": {"column": "LIC1.OP", "low": 20, "high": 90, "max_move": 3}})
-    actor, now = tiller.Actor(tiller.load_policy(train("bc", log, tmp_path, task))), tank.readings(TABLE)[0]
-    assert [actor(now | {"valve": at}).item() for at in (0, 100)] == pytest.approx([3, 97])
+def test_a_misspelt_position_is_not_taken_for_one_left_out(log, tmp_path):
+    actor, now = tiller.Actor(tiller.load_policy(train("bc", log, tmp_path))), tank.readings(TABLE)[0]
     with pytest.raises(TillerError, match=r"'vlave'.*'valve'"):
         actor({"vlave" if name == "valve" else name: value for name, value in now.items()})

@@ -21,7 +21,7 @@ _COMMANDS = {
     "resume": "carry on an interrupted run",
     "eval": "score a run in a simulator",
     "estimate": "judge runs from logs alone",
-    "export": "write a policy as ONNX or torch.export",
+    "export": "write a policy as C, Structured Text, ONNX or torch.export",
     "collect": "record a policy's episodes as a Minari dataset",
     "report": "draw runs as one HTML page",
     "sweep": "train many seeds, agents and settings, here or on Ray",

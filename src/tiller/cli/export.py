@@ -5,23 +5,28 @@ import tyro
 
 from tiller.cli._shared import parse
 from tiller.exporting import export
+from tiller.exporting.source.files import SOURCE, source_paths
 from tiller.runs.registry import import_named
 
 
 @dataclass
 class Arguments:
-    """Write a run's policy as one file that runs without Tiller. It is checked against the policy first."""
+    """Write a run's policy as a file that runs without Tiller. It is checked against the policy first."""
 
     run: tyro.conf.Positional[Path]
     """The run's folder."""
     to: Path
-    """A new .onnx or .pt2 file."""
+    """A new .onnx, .pt2, .c or .st file."""
     member: str | None = None
     """One member of a team. By default each gets a file, with its name in the file's."""
     action_mask: bool | None = None
     """Whether the legal actions are an input. By default they are if the run saw masks."""
+    guards: bool = False
+    """Hold the action while a reading is bad or well outside the logs. A run with a task always does."""
+    float32: bool = False
+    """Take float32 inputs, and compute with no float64. C and Structured Text always do."""
     opset: int | None = None
-    """ONNX's operator set. By default 18, the oldest that can be written."""
+    """ONNX's operator set, from 13 upwards. By default 18."""
     agent: str | None = None
     """module:Config, for a run of your own agent."""
     encoder: str | None = None
@@ -30,5 +35,7 @@ class Arguments:
 
 def main(argv: list[str]) -> None:
     given = vars(parse(Arguments, "export", argv))
-    for path in export(**given | {name: import_named(given[name]) for name in ("agent", "encoder")}):
-        print(f"Wrote {path}, which acts as the policy does.")
+    paths = export(**given | {name: import_named(given[name]) for name in ("agent", "encoder")})
+    beside = {each for path in paths if path.suffix.lower() in SOURCE for each in source_paths(path)[1:]}
+    for path in paths:
+        print(f"Wrote {path}." if path in beside else f"Wrote {path}, which acts as the policy does.")

@@ -32,6 +32,8 @@ class Decision:
     """(B, n): for discrete actions, their log-probabilities. Multi-discrete ones are (B, K, largest size)."""
     q_values: Tensor | None = None
     """(B, n): the value of each discrete action, from a policy that chooses by it."""
+    status: Tensor | None = None
+    """(B,), from a policy with guards: 0 if all is well, 1 for a reading outside its logs, and 2 for a bad one."""
 
 
 @tree_dataclass

@@ -1,11 +1,14 @@
 """The range of each element of a quantity, by name."""
 
 import math
+from typing import Any
 
 import numpy as np
 
-from tiller.core.specs import Leaf
-from tiller.core.trees import Array
+from tiller.core.specs import Box, Leaf, Spec, spec_leaves
+from tiller.core.trees import Array, Tree, lookup
+
+_RARE, _MOST_VALUES, _MOST_ELEMENTS = 0.001, 1_000_000, 10_000
 
 
 def extremes(values: Array) -> tuple[Array, Array]:
@@ -17,6 +20,18 @@ def extremes(values: Array) -> tuple[Array, Array]:
     wide = flat[:whole].reshape(whole // fold, -1)
     candidates = np.concatenate([wide.min(0).reshape(fold, -1), wide.max(0).reshape(fold, -1), flat[whole:]])
     return candidates.min(0).reshape(values.shape[1:]), candidates.max(0).reshape(values.shape[1:])
+
+
+def covered_ranges(observations: Tree, spec: Spec) -> dict[str, dict[str, Any]]:
+    """The `low` and `high` of each element of each continuous leaf. The rarest values, such as spikes, do not count."""
+    ranges = {}
+    for path, leaf in spec_leaves(spec).items():
+        if isinstance(leaf, Box) and not leaf.is_image and 0 < (size := math.prod(leaf.shape)) <= _MOST_ELEMENTS:
+            values = lookup(observations, path)
+            some = np.asarray(values[:: len(values) * size // _MOST_VALUES | 1], float).reshape(-1, size)
+            low, high = np.quantile(some, [_RARE, 1 - _RARE], axis=0, method="nearest").tolist()
+            ranges[path] = {"low": low, "high": high}
+    return ranges
 
 
 def element_names(name: str, spec: Leaf) -> list[str]:

@@ -30,7 +30,9 @@ from tiller.core.specs import observed_mask
 from tiller.core.trees import Array, map_tree
 from tiller.envs.episodes import policy_device
 from tiller.tasks.expressions import fold
-from tiller.tasks.observations import observation_vector
+from tiller.tasks.guarded_policy import GuardedPolicy
+from tiller.tasks.guards import BAD_READING, OK
+from tiller.tasks.observations import observation_vector, observed_values
 from tiller.tasks.policy import TaskPolicy
 
 
@@ -40,11 +42,20 @@ class Actor:
     def __init__(self, policy: Policy, *, explore: bool = False) -> None:
         cast(torch.nn.Module, policy).eval()
         self._policy, self._explore, self._device = policy, explore, policy_device(policy)
+        self._guarded = isinstance(policy, GuardedPolicy)
         self.reset()
+
+    @property
+    def status(self) -> int:
+        """Of the last call: 0 if all was well, 1 for a reading well outside the logs, and 2 for a bad reading.
+
+        With 1 or 2, the action came from the guards. It is always 0 for a policy that has none.
+        """
+        return self._status
 
     def reset(self) -> None:
         """Start a new episode."""
-        self._state, self._has_acted = self._policy.initial_state(1), False
+        self._state, self._has_acted, self._status = self._policy.initial_state(1), False, OK
 
     def __call__(self, observation: Tree, reward: float = 0.0, *, action_mask: Any = None) -> Any:
         """The action for one observation. `reward` is the one that came with it.
@@ -54,10 +65,17 @@ class Actor:
         Legal actions come from `action_mask`, or else from that key of a dict observation.
 
         A policy with a task takes a dict of the task's names, and gives positions in the task's order. Under an
-        action's name it takes the position in force, and otherwise assumes its own last action.
+        action's name it takes the position in force, and otherwise assumes its own last action. A bad
+        reading is NaN or None, and `status` tells whether a guard took over.
         """
         decision, specs = self._decide(observation, reward, action_mask), self._policy.specs
         self._state, self._has_acted = decision.state, True
+        self._status = OK if decision.status is None else int(decision.status)
+        if self._status != OK:
+            cause = "is bad" if self._status == BAD_READING else "is well outside the logs"
+            warn_once(
+                f"A reading {cause}, so the guards hold the action or fall back. Check actor.status at each step."
+            )
         action, spec = map_tree(lambda batch: batch[0], to_numpy(decision.action)), specs.action
         if isinstance(spec, Discrete) and spec.labels:
             return spec.labels[action - spec.start]
@@ -101,7 +119,8 @@ class Actor:
                 observation = {**observation, "action_mask": declared.flatten_mask(observation["action_mask"])}
         if action_mask is None and observes_mask:
             action_mask = observed_mask({"action_mask": np.array([observation["action_mask"]], ndmin=2)})[0]
-        if action_mask is None and getattr(self._policy, "trained_with_masks", False):
+        bare = self._policy.policy if isinstance(self._policy, GuardedPolicy) else self._policy
+        if action_mask is None and getattr(bare, "trained_with_masks", False):
             warn_once("This policy learned with masks of legal actions. Without action_mask=, it may break the rules.")
         if isinstance(self._policy, TaskPolicy):
             batch = self._task_observation(observation, self._policy)
@@ -116,11 +135,11 @@ class Actor:
             return self._policy.act(step, self._state, explore=self._explore)
 
     def _task_observation(self, observation: Any, policy: TaskPolicy) -> Tree:
-        vector, actions = observation_vector(policy.task, observation), policy.task.actions
-        for (name, tag), given, rest in zip(actions.items(), vector[-len(actions) :], policy.rest, strict=True):
-            if tag.max_move and math.isnan(given) and not self._has_acted:
-                warn_once(f"The position of '{name}' was not given, so its first move starts from {rest:g}.")
-        return to_torch(vector[None], self._device)
+        values, last = observed_values(policy.task, observation), self._state["position"][0].tolist()
+        for (name, tag), assumed in zip(policy.task.actions.items(), last, strict=True):
+            if tag.max_move and name not in values and not self._has_acted:
+                warn_once(f"The position of '{name}' was not given, so its first move starts from {assumed:g}.")
+        return to_torch(observation_vector(policy.task, values, last)[None], self._device)
 
     def _batch_of_one(self, value: Tree, spec: Spec, name: str) -> Tree:
         if isinstance(spec, Mapping):
@@ -128,14 +147,14 @@ class Actor:
                 value = {str(at): part for at, part in enumerate(value)}
             return {key: self._batch_of_one(lookup(value, key), spec[key], f"{name} '{key}'") for key in spec}
         if isinstance(spec, Box) and spec.names and hasattr(value, "keys"):  # A pandas row has keys too.
-            value = _in_order(dict(value), spec.names)
+            value = _in_order(dict(value), spec.names, self._guarded)
         elif isinstance(value, Mapping):
             raise TillerError(f"The {name} must be {spec}, not a dict: this policy did not learn from named columns.")
         array = np.asarray(value)
-        if array.dtype.kind not in "biuf" or not np.isfinite(array).all():
+        if array.dtype.kind not in "biuf" or not (self._guarded or np.isfinite(array).all()):
             raise TillerError(f"The {name} must hold finite numbers, got {value}.")
         if isinstance(spec, Discrete):
-            if array.shape or array.item() not in range(spec.start, spec.start + spec.n):
+            if array.shape or not (self._guarded or array.item() in range(spec.start, spec.start + spec.n)):
                 raise TillerError(f"The {name} must be {spec}, got {value}.")
         elif array.shape != spec.shape:
             raise TillerError(f"The {name} must have shape {spec.shape}, got {array.shape}.")
@@ -144,7 +163,7 @@ class Actor:
         return to_torch(array[None], self._device)
 
 
-def _in_order(readings: Mapping[Any, Any], names: tuple[str, ...]) -> npt.NDArray[np.float64]:
+def _in_order(readings: Mapping[Any, Any], names: tuple[str, ...], guarded: bool) -> npt.NDArray[np.float64]:
     """The readings with these names, which like a table's columns match in any letter case."""
     folded = {str(key).strip().lower(): reading for key, reading in readings.items()}
     words = dict[str, list[str]]()
@@ -159,7 +178,7 @@ def _in_order(readings: Mapping[Any, Any], names: tuple[str, ...]) -> npt.NDArra
         if name.lower() not in folded:
             raise TillerError(f"The reading '{name}' is missing. The policy needs: {', '.join(names)}.")
         reading = np.asarray(readings.get(name, folded[name.lower()]))
-        if reading.size != 1 or reading.dtype.kind not in "biuf" or not np.isfinite(reading):
+        if reading.size != 1 or reading.dtype.kind not in "biuf" or not (guarded or np.isfinite(reading)):
             raise TillerError(f"The reading '{name}' must be one finite number, got {reading.tolist()!r}.")
         values.append(float(reading.item()))
     return np.array(values)

@@ -9,7 +9,7 @@ from torch import nn
 from tiller.core import Box, Decision, Policy, Specs, Step, TillerError, Tree, to_numpy, zeros
 from tiller.core.trees import map_tree
 from tiller.envs.making import EnvSource, env_name, specs_from_env
-from tiller.tasks.observations import element_indices, observation_vector
+from tiller.tasks.observations import element_indices, observation_vector, observed_values
 from tiller.tasks.policy import TaskPolicy
 
 
@@ -25,7 +25,7 @@ class _Adapter(nn.Module):
         names = list(task.actions)
         places = element_indices(task, names) or list(range(len(names)))
         try:
-            self._readings(to_numpy(zeros(offered.observation, 1)), 0)
+            self._values(to_numpy(zeros(offered.observation, 1)), 0)
             if not isinstance(offered.action, Box) or sorted(places) != list(range(offered.action.low.size)):
                 raise TillerError(
                     f"The task sets {', '.join(names)}, but the environment's action is {offered.action}."
@@ -34,19 +34,20 @@ class _Adapter(nn.Module):
             raise TillerError(f"The task does not fit {env_name(env)}. {error}") from None
         self._order, self._shape = np.argsort(places).tolist(), offered.action.shape
         self._dtype = getattr(torch, offered.action.dtype)
-        low, high = (bound[self._order].reshape(self._shape).tolist() for bound in (policy.low, policy.high))
+        guard = policy.action_guard
+        low, high = (bound[self._order].reshape(self._shape).tolist() for bound in (guard.low, guard.high))
         self.specs = Specs(observation=offered.observation, action=Box(self._shape, low, high, offered.action.dtype))
 
     def initial_state(self, batch: int) -> Tree:
         return self.policy.initial_state(batch)
 
     def act(self, step: Step, state: Tree, *, explore: bool = False) -> Decision:
-        observation = to_numpy(step.observation)
-        rows = np.stack([self._readings(observation, row) for row in range(len(step.reward))])
+        observation, task, last = to_numpy(step.observation), self.policy.task, state["position"].tolist()
+        rows = np.stack([observation_vector(task, self._values(observation, at), row) for at, row in enumerate(last)])
         seen = dataclasses.replace(step, observation=torch.from_numpy(rows).to(step.reward.device))
         decision = self.policy.act(seen, state, explore=explore)
         action = decision.action[:, self._order].reshape(-1, *self._shape)
         return dataclasses.replace(decision, action=action.to(self._dtype))
 
-    def _readings(self, observation: Tree, row: int) -> np.ndarray:
-        return observation_vector(self.policy.task, map_tree(lambda column: column[row], observation))
+    def _values(self, observation: Tree, row: int) -> dict[str, float]:
+        return observed_values(self.policy.task, map_tree(lambda column: column[row], observation))

@@ -19,8 +19,8 @@ from tiller.core import TillerError
 from tiller.core.messages import how_to_install
 from tiller.exporting.graph import StepGraph
 
-LOWEST_OPSET = 18
-"""The oldest that torch's exporter writes, and so the one that the most runtimes take."""
+LOWEST_OPSET, USUAL_OPSET = 13, 18
+"""The usual one is the oldest that torch's exporter writes. Older ones are converted from it."""
 Runner: TypeAlias = Callable[[Mapping[str, Tensor]], list[Any]]
 """Runs a written file on its inputs by name. Labels that are text come back as their indices."""
 
@@ -38,7 +38,7 @@ def write_pt2(graph: StepGraph, path: Path) -> Runner:
     return lambda inputs: [output.numpy() for output in module(*inputs.values())]
 
 
-def write_onnx(graph: StepGraph, path: Path, opset: int = LOWEST_OPSET) -> Runner:
+def write_onnx(graph: StepGraph, path: Path, opset: int = USUAL_OPSET) -> Runner:
     if not all(map(importlib.util.find_spec, ("onnx", "onnxscript", "onnxruntime"))):
         raise TillerError(f"ONNX, unlike .pt2, needs an extra. {how_to_install('onnx')}")
     onnx, runtime = map(importlib.import_module, ("onnx", "onnxruntime"))
@@ -47,9 +47,15 @@ def write_onnx(graph: StepGraph, path: Path, opset: int = LOWEST_OPSET) -> Runne
     outputs = ["action_index", *graph.outputs[1:]] if graph.has_text_labels else graph.outputs
     with _quietly():
         program = torch.onnx.export(
-            _trace(graph), input_names=[*graph.example], output_names=outputs, opset_version=opset, verbose=False
+            _trace(graph),
+            input_names=[*graph.example],
+            output_names=outputs,
+            opset_version=max(opset, USUAL_OPSET),
+            verbose=False,
         )
     model, labels = program.model_proto, list(map(str, graph.labels))  # type: ignore[union-attr]
+    if opset < USUAL_OPSET:
+        importlib.import_module("tiller.exporting.older_opsets").lower_opset(model, opset)
     if any(each.version != opset for each in model.opset_import if not each.domain):
         raise TillerError(f"Torch cannot write this policy with --opset {opset}. Choose a lower one.")
     model.ir_version = onnx.helper.find_min_ir_version_for(model.opset_import, ignore_unknown=True)
@@ -97,11 +103,12 @@ def _trace(graph: StepGraph) -> torch.export.ExportedProgram:
 @contextlib.contextmanager
 def _quietly() -> Iterator[None]:
     """Torch's exporters warn of their own internals, and the file is checked anyway."""
-    logger = logging.getLogger("torch.onnx")
-    level = logger.level
-    logger.setLevel(logging.ERROR)
+    levels = {logger: logger.level for logger in map(logging.getLogger, ("torch.onnx", "onnx_ir"))}
+    for logger in levels:
+        logger.setLevel(logging.ERROR)
     try:
         with warnings.catch_warnings(action="ignore"):
             yield
     finally:
-        logger.setLevel(level)
+        for logger, level in levels.items():
+            logger.setLevel(level)

@@ -1,5 +1,6 @@
 """One step of a policy as a function of named tensors, which is all that an exported graph can be."""
 
+import copy
 from collections.abc import Mapping
 from typing import Any, cast
 
@@ -16,12 +17,13 @@ from tiller.tasks.policy import TaskPolicy
 class StepGraph(nn.Module):
     """Maps the tensors of `example` to those of `outputs`, in order, by the policy's best action.
 
-    State that the best action leaves as it is, such as exploration noise, stays inside.
+    State that the best action leaves as it is, such as exploration noise, stays inside. With `float32`, nothing in the
+    graph is float64.
     """
 
-    def __init__(self, policy: Policy, *, masked: bool) -> None:
+    def __init__(self, policy: Policy, *, masked: bool, float32: bool = False) -> None:
         super().__init__()
-        self.policy, self.specs = policy, policy.specs
+        self.policy, self.specs = copy.deepcopy(policy) if float32 else policy, policy.specs
         observation, action = self.specs.observation, self.specs.action
         self._observes_mask = isinstance(observation, Mapping) and "action_mask" in observation
         self._observes_mask &= not isinstance(action, Box)
@@ -32,8 +34,8 @@ class StepGraph(nn.Module):
         self.numeric_labels = nn.Buffer(torch.tensor(self.labels, dtype=kind)) if numeric else None
 
         before = policy.initial_state(1)
-        after = policy.act(Step(observation=zeros(observation, 1), reward=torch.zeros(1)), before).state
-        kept = named_leaves(after, "state")
+        first = policy.act(Step(observation=zeros(observation, 1), reward=torch.zeros(1)), before)
+        kept = named_leaves(first.state, "state")
         self.initial_state = {
             name: leaf for name, leaf in named_leaves(before, "state").items() if leaf is not kept[name]
         }
@@ -44,6 +46,12 @@ class StepGraph(nn.Module):
         if self.initial_state:
             self.example |= {"reward": torch.zeros(1), **self.initial_state}
         self.outputs = ["action", *(f"next_{name}" for name in self.initial_state)]
+        self.outputs += [] if first.status is None else ["status"]
+        if float32:
+            self.float()
+            self.example, self.initial_state = (
+                {name: as_float32(row) for name, row in rows.items()} for rows in (self.example, self.initial_state)
+            )
         self.eval()
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
@@ -61,7 +69,8 @@ class StepGraph(nn.Module):
             action = action - cast(Discrete, self.specs.action).start
         if self.numeric_labels is not None:
             action = self.numeric_labels[action]
-        return action, *(reached[name] for name in self.initial_state)
+        status = [] if decision.status is None else [decision.status]
+        return action, *(reached[name] for name in self.initial_state), *status
 
     def metadata(self) -> dict[str, Any]:
         """What a caller needs beside the graph, as JSON data."""
@@ -76,6 +85,10 @@ class StepGraph(nn.Module):
             "action": spec_to_json(self.specs.action),
             "initial_state": {name: tensor[0].tolist() for name, tensor in self.initial_state.items()},
         } | optional
+
+
+def as_float32(tensor: Tensor) -> Tensor:
+    return tensor.float() if tensor.is_floating_point() else tensor
 
 
 def _describe(batch: Tensor) -> dict[str, Any]:

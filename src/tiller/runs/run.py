@@ -18,7 +18,9 @@ from tiller.core.atomic import write_atomic
 from tiller.core.distributed import collectives
 from tiller.runs.agent_manifest import agent_from_manifest, recorded_task
 from tiller.runs.checkpoints import Checkpoint, checkpoint_path, list_checkpoints, newest_whole
+from tiller.runs.coverage import recorded_coverage
 from tiller.runs.serialization import read_json
+from tiller.tasks.guarded_policy import GuardedPolicy
 from tiller.tasks.policy import with_task
 
 _log = logging.getLogger("tiller")
@@ -146,10 +148,15 @@ def open_checkpoint(source: RunSource, *names: str) -> Checkpoint:
 
 
 def load_policy(
-    run: RunSource, *, agent: type[AgentConfig] | None = None, encoder: EncoderFactory | None = None
+    run: RunSource,
+    *,
+    guards: bool = False,
+    agent: type[AgentConfig] | None = None,
+    encoder: EncoderFactory | None = None,
 ) -> Policy:
     """The policy of a run's newest checkpoint: an `nn.Module` on the CPU, in eval mode, computing in float32.
 
+    A run with a task always has guards, and any other gets them from `guards`.
     Nothing in the folder is executed or imported, so a run of your own `agent` or `encoder` needs it passed again.
     """
     checkpoint = open_checkpoint(run, "policy")
@@ -159,4 +166,8 @@ def load_policy(
     except RuntimeError as error:
         raise TillerError(f"The tensors in {checkpoint.path} do not fit the policy: {error}") from None
     vars(policy)["trained_with_masks"] = checkpoint.manifest["masked"]  # So that `Actor` can miss one.
-    return with_task(cast(Policy, policy.eval()), recorded_task(checkpoint.manifest))
+    bare, task = cast(Policy, policy.eval()), recorded_task(checkpoint.manifest)
+    if task is None and not guards:
+        return bare
+    coverage = recorded_coverage(checkpoint.manifest, bare)
+    return with_task(bare, task, coverage) if task else GuardedPolicy(bare, coverage).eval()

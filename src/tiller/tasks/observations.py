@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -25,24 +25,29 @@ def element_indices(task: Task, names: list[str]) -> list[int] | None:
     return list(indices) if len(set(arrays)) == 1 and None not in indices else None
 
 
-def observation_vector(task: Task, given: Any) -> npt.NDArray[np.float64]:
-    """The readings, then the positions in force, with NaN for a position that is not `given`.
+def observed_values(task: Task, given: Any) -> dict[str, float]:
+    """The readings, and those positions in force that are `given`, by name. A value that is None becomes NaN.
 
     `given` is a dict by the task's names or columns, or an array. The array is the one that the columns are elements
     of, if there is one. Otherwise it holds the readings in order, and may end with the positions.
     """
-    names = [*task.readings, *task.actions]
     found = _from_dict(task, dict(given)) if hasattr(given, "keys") else _from_array(task, np.asarray(given))
-    vector = np.full(len(names), np.nan)
-    for at, name in enumerate(names):
+    values = {}
+    for name in (*task.readings, *task.actions):
         if name in found:
-            value = np.asarray(found[name])
-            if value.size != 1 or value.dtype.kind not in "biuf" or not np.isfinite(value):
-                raise TillerError(f"The reading '{name}' must be one finite number, got {value.tolist()!r}.")
-            vector[at] = value.item()
+            value = np.asarray(np.nan if found[name] is None else found[name])
+            if value.size != 1 or value.dtype.kind not in "biuf":
+                raise TillerError(f"The reading '{name}' must be one number, or NaN if bad, got {value.tolist()!r}.")
+            values[name] = float(value.item())
         elif name not in task.actions:
             raise TillerError(f"The reading '{name}' is missing. The policy needs: {', '.join(task.readings)}.")
-    return vector
+    return values
+
+
+def observation_vector(task: Task, values: Mapping[str, float], assumed: Sequence[float]) -> npt.NDArray[np.float64]:
+    """`observed_values` in a policy's order. The positions `assumed` stand in for those that it lacks."""
+    values = dict(zip(task.actions, assumed, strict=True)) | dict(values)
+    return np.array([values[name] for name in (*task.readings, *task.actions)])
 
 
 def _from_dict(task: Task, given: Mapping[Any, Any]) -> dict[str, Any]:

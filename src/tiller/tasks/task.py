@@ -16,6 +16,9 @@ from tiller.core.toml import read_toml
 from tiller.tasks.expressions import Expression, fold
 
 MOST_HISTORY, MOST_TAGS, MOST_LIMITS = 1000, 1000, 100
+MOST_CARRIED = 2
+"""For how many steps the last good value stands in for a bad one."""
+_OVERTRAVEL = 0.1  # Controllers often drive a valve a little past its ends, to seat it.
 ROLES = ("measurements", "setpoints", "disturbances", "actions", "signals")
 _EXTRA_KEYS = {"setpoints": ("of",), "actions": ("max_move", "fallback")}
 _SECONDS = {
@@ -229,6 +232,16 @@ def as_task(source: TaskSource | None) -> Task | None:
     if not isinstance(source, Mapping | str | os.PathLike):
         raise TillerError(f"A task is a tiller.Task or the path of a task file, and not a {type(source).__name__}.")
     return Task.from_dict(source) if isinstance(source, Mapping) else Task.load(source)
+
+
+def valid_range(task: Task, name: str) -> tuple[float, float]:
+    """The values of an entry that are not faults."""
+    tag = task.tags[name]
+    if tag.column is None:  # A drawn setpoint's `low` and `high` say where it is drawn from.
+        return -math.inf, math.inf
+    low, high = -math.inf if tag.low is None else tag.low, math.inf if tag.high is None else tag.high
+    slack = _OVERTRAVEL * (high - low) if name in task.actions else 0
+    return low - slack, high + slack
 
 
 def seconds_in(unit: str) -> float | None:

@@ -57,6 +57,8 @@ def fit(
     )
     run = write_config(path, run_config(learner, inputs), saved.manifest["step"] if saved else 0, machine)
     trackers = Trackers(run) if is_first_rank else contextlib.nullcontext()
+    coverage = (saved.manifest.get("coverage") if saved else None) or inputs.coverage
+    masked = bool(inputs.dataset and inputs.dataset.action_masks is not None)
     with deferred_signals() as signals, Progress(progress and is_first_rank) as display, trackers as send:
         for line in _introduction(path, learner, inputs, saved):
             display.say(line)
@@ -64,10 +66,10 @@ def fit(
             run=run,
             agent=agent,
             engine=learner.engine,
-            policy=with_task(agent.policy, inputs.task),
+            policy=with_task(agent.policy, inputs.task, coverage),
             phases=phases,
             options=options,
-            manifest={**learner.manifest, "masked": bool(inputs.dataset and inputs.dataset.action_masks is not None)},
+            manifest={**learner.manifest, "masked": masked, "coverage": coverage},
             progress=display,
             callbacks=[*([send] if send and options.trackers else []), *callbacks] if is_first_rank else [],
             signals=signals,

@@ -12,6 +12,7 @@ from tiller.data.diagnostics import outside_space
 from tiller.data.io.load import DataSource, as_dataset
 from tiller.data.outliers import without_outliers
 from tiller.data.plant.agent_view import agent_view
+from tiller.data.ranges import covered_ranges
 from tiller.data.spec_matching import conform_to_specs
 from tiller.data.split import train_validation_split
 from tiller.envs import with_options
@@ -25,6 +26,7 @@ from tiller.runs.config_file import describe_sources, require_same_task
 from tiller.runs.options import TrainOptions
 from tiller.tasks import Task, as_task
 from tiller.tasks.features import agent_specs
+from tiller.tasks.guards import Coverage, join_coverage
 from tiller.training.first_release import time_limit_as_first_read
 
 _log = logging.getLogger("tiller")
@@ -51,6 +53,8 @@ class Inputs:
     """Of the logs as they were read, before they were conformed to `specs`."""
     sources: Mapping[str, Any]
     """Where the logs and the environment came from, as config.json records it."""
+    coverage: Coverage | None
+    """Of these logs, and of those of the run that this one starts from."""
 
 
 def load_inputs(
@@ -87,12 +91,14 @@ def load_inputs(
     for warning in warnings:
         _log.warning(warning)
     train, validation = train_validation_split(dataset, options.held_out, has_env=env is not None)
+    known = dataset or (simulated if task else None)
+    covered = covered_ranges(known.observations, known.specs.observation) if known else None
     return Inputs(
         specs=specs,
         env=wrapped,
         collected_in=collected_in,
         task=task,
-        statistics=agent_view(known).statistics if (known := dataset or (simulated if task else None)) else None,
+        statistics=agent_view(known).statistics if known else None,
         dataset=dataset,
         train=train and agent_view(train, dataset),
         validation=validation and agent_view(validation, dataset),
@@ -100,6 +106,7 @@ def load_inputs(
         held_out_logs=validation,
         fingerprint=fingerprint,
         sources=sources,
+        coverage=join_coverage(covered, earlier.get("coverage") if earlier else None),
     )
 
 

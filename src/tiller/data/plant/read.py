@@ -34,9 +34,8 @@ from tiller.data.plant.time_scales import FEWEST_HISTORY, TimeScales, measure_ti
 from tiller.data.plant.timeline import Timeline, read_timeline
 from tiller.tasks.expressions import fold
 from tiller.tasks.observations import split_element
-from tiller.tasks.task import Task
+from tiller.tasks.task import Task, valid_range
 
-_OVERTRAVEL = 0.1  # Controllers often drive a valve a little past its ends, to seat it.
 _NEXT = "the next "
 
 
@@ -130,7 +129,7 @@ def _read_table(chunks: Iterable[Chunk], task: Task, context: ReadContext) -> _T
         timeline,
         context,
         period=task.seconds if task.time else 1,
-        valid=_valid_ranges(task),
+        valid={name: valid_range(task, name) for name in task.tags},
         paced_by=task.measurements,
         settings=[*task.setpoints, *task.actions, *task.signals],
         is_long=records.is_long,
@@ -191,15 +190,6 @@ def wanted_tags(task: Task) -> tuple[str, ...]:
 
 def _runs(episodes: LoggedEpisodes) -> Array:
     return np.repeat(np.arange(len(episodes.lengths), dtype=np.int32), episodes.lengths)
-
-
-def _valid_ranges(task: Task) -> dict[str, tuple[float, float]]:
-    ranges = {}
-    for name, tag in task.tags.items():
-        low, high = -np.inf if tag.low is None else tag.low, np.inf if tag.high is None else tag.high
-        slack = _OVERTRAVEL * (high - low) if name in task.actions else 0
-        ranges[name] = (low - slack, high + slack)
-    return ranges
 
 
 def _note_unused(records: Records, layout: Layout, markers: Iterable[str], context: ReadContext) -> None:

@@ -14,9 +14,8 @@ from tiller.data.plant.records import Series
 from tiller.data.plant.stretches import run_lengths
 from tiller.data.plant.timeline import Timeline
 from tiller.data.plant.values import BAD
+from tiller.tasks.task import MOST_CARRIED
 
-MOST_CARRIED = 2
-"""For how many steps the last good value stands in for a bad one."""
 CAUSES = ("", "missing row", "empty cell", "bad cell", "outside the valid range")
 _MISSING_ROW, _EMPTY_CELL, _BAD_CELL, _OUT_OF_RANGE = range(1, 5)
 _TICKS = 1_000_000  # Times are whole microseconds, so that a record exactly on a step is never taken to follow it.

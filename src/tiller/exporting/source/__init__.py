@@ -1,0 +1,1 @@
+"""A policy as source code for a controller: C, or Structured Text."""
