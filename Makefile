@@ -39,6 +39,6 @@ $(BENCH_VENV)/.installed: pyproject.toml constraints.txt
 	test -x $(BENCH_VENV)/bin/pip || $(PYTHON) -m venv $(BENCH_VENV)
 	$(BENCH_VENV)/bin/pip install $(TORCH)
 	$(BENCH_VENV)/bin/pip install $(TORCH) d3rlpy==2.8.1 torchrl==0.15.0 transformers
-	$(BENCH_VENV)/bin/pip install $(TORCH) stable-baselines3==2.9.2 sbx-rl==0.28.0
+	$(BENCH_VENV)/bin/pip install $(TORCH) stable-baselines3==2.9.2 sbx-rl==0.28.0 rltools
 	$(BENCH_VENV)/bin/pip install -c constraints.txt -e '.[mujoco,multiagent]' matplotlib
 	touch $@

@@ -1,111 +1,148 @@
-"""Where the time of each workload goes on one thread, and how near its updates come to their matmul floor.
+"""What the engine gains on each agent's update, and where the time of each whole workload goes. One thread.
 
-The floor is an update's multiplications, at the rate that the same kernel reaches on 256-cubed products.
+An update's floor is its multiplications, at the rate that torch or the engine reaches on 256-cubed products.
 """
 
+import argparse
 import collections
-import functools
-import signal
+import contextlib
+import math
+import statistics
 import time
 import timeit
-import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 from unittest import mock
 
 import torch
-from contenders import with_tiller
-from torch.utils.flop_counter import FlopCounterMode
+from contenders import ROLLOUT, with_tiller
 
-from tiller import agents, engine, nn
-from tiller.nn.layers.kernels import Kernel
+from tiller import agents, engine
+from tiller.core import Replay
+from tiller.data import ReplaySampler
+from tiller.data.sampling.offline import TransitionSampler, WindowSampler
+from tiller.engine.native.instructions import Product
+from tiller.engine.native.program import NativeProgram
+from tiller.engine.recording import Call
+from tiller.engine.replay import Replayed
+from tiller.envs import Collector
+from tiller.envs.journal import Journal
+from tiller.training import fit
 
-WORK = {name: getattr(with_tiller, name) for name in ("iql", "td3bc", "cql", "dt", "sac", "ppo")} | {
-    "dreamer": functools.partial(with_tiller.training, agents.DreamerConfig(), env="CartPole-v1", env_steps=1200),
-    "maddpg": functools.partial(
-        with_tiller.training, agents.MADDPGConfig(), env="mpe2.simple_spread_v4", env_steps=10_016
-    ),
+SOON = Replay(warmup_steps=256)
+ONLINE = {  # With default sizes, and budgets of a few dozen updates.
+    **{name: ("Hopper-v5", 300, {"replay": SOON}) for name in ("sac", "td3", "ddpg")},
+    "dqn": ("CartPole-v1", 300, {"replay": SOON}),
+    **dict.fromkeys(("ppo", "trpo"), ("CartPole-v1", 8 * ROLLOUT, {})),
+    "dreamer": ("CartPole-v1", 300, {"replay": SOON, "replay_ratio": 256}),
+    "maddpg": ("mpe2.simple_spread_v4", 320, {"replay": Replay(warmup_steps=256, updates_per_step=0.5)}),
 }
-STAGES = {  # A moment belongs to the first of these whose functions include one that is running.
-    "environment": {"_take", "_begin"},
-    "acting": {"_collect"},
-    "sampling": {"Offline.advance", "OffPolicy.advance", "OnPolicy.advance"},
-    "products": {"matmul", "_fused"},
-    "optimiser": {"adamw_", "_follow", "joint_norm", "scale_"},
-    "rest of backward": {"backward"},
-    "rest of update": {"timed_update"},
-    "logging": {"run_phases"},
+SLOW = ("dt", "odt", "cql")
+SAMPLERS = (ReplaySampler, TransitionSampler, WindowSampler)
+BUDGETS = {"small_iql": 4000, "small_sac": 4000, "ppo": 20 * ROLLOUT, "iql": 600, "sac": 900, "dt": 20}
+STAGES = {  # A moment belongs to the innermost of these that is running.
+    "replay": [(NativeProgram, "run")],
+    "environment": [(Journal, "_take"), (Journal, "_begin")],
+    "rest of collecting": [(Collector, "step")],
+    "storing and sampling": [(ReplaySampler, "add"), *((kind, "sample") for kind in SAMPLERS)],
+    "calling the replay": [(Replayed, "__call__")],
+    "loop and logging": [(fit, "run_phases")],
+    "recording": [(Replayed, "_record")],
 }
-_PAUSE = 0.0005
 
 
-def with_updates_wrapped(wrap: Callable[[Callable[[Any], Any], Any], Any], run: Callable[[], object]) -> None:
-    with mock.patch.object(engine, "make_update", lambda agent, *_, **__: functools.partial(wrap, agent.update)):
-        run()
+@contextlib.contextmanager
+def timing_updates() -> Iterator[tuple[list[float], list[Any]]]:
+    """Gives the seconds of each update, and what stands in for the agent's."""
+    seconds, stand_ins, replay = list[float](), list[Any](), engine.Engine.replay
+
+    def timed_replay(self: engine.Engine, *given: Any, **named: Any) -> Callable[..., Any]:
+        function = replay(self, *given, **named)
+
+        def timed(batch: Any) -> Any:
+            started, result = time.process_time(), function(batch)
+            seconds.append(time.process_time() - started)
+            return result
+
+        stand_ins[:] = [function]
+        return timed if named.get("is_update") else function
+
+    with mock.patch.object(engine.Engine, "replay", timed_replay):
+        yield seconds, stand_ins
+
+
+def update_seconds(name: str, engine_name: str) -> tuple[float, Any]:
+    env, budget, settings = ONLINE.get(name, (None, 14 if name in SLOW else 46, {}))
+    source = {"env": env, "env_steps": budget} if env else {"data": with_tiller.dataset(), "updates": budget}
+    with timing_updates() as (seconds, stand_ins):
+        with_tiller.train(agents.CONFIGS[name](**settings), engine=engine_name, **source)
+    later = seconds[6 if len(seconds) > 8 else 4 :]  # In pairs, since a policy may be updated every other time.
+    return statistics.median(map(sum, zip(later[::2], later[1::2], strict=False))) / 2, stand_ins[0]
+
+
+def native_share_and_operations(stand_in: Any) -> tuple[float, float]:
+    """The share of a replay's time that is spent in C, and its floating-point operations in products."""
+    programs = [replay.program for replay in stand_in.replays.values()]
+    whole = sum(min(timeit.repeat(program.run, number=1, repeat=3)) for program in programs)
+    calls = [program.steps_for(each for each in program.instructions if isinstance(each, Call)) for program in programs]
+    in_torch = sum(min(timeit.repeat(step, number=1, repeat=3)) for steps in calls for step in steps)
+    products = [each for program in programs for each in program.instructions if isinstance(each, Product)]
+    operations = sum(2 * math.prod(each.out.shape) * each.left.shape[-1] for each in products)
+    return 1 - in_torch / whole, operations / len(programs)
+
+
+def peak_rate() -> float:
+    square = torch.randn(256, 256)
+    replayed = engine.replayed(lambda: square @ square.T, None, calls=1, engine="native")
+    fastest = min(min(timeit.repeat(each, number=1, repeat=500)) for each in (replayed, lambda: square @ square.T))
+    return 2 * 256**3 / fastest
 
 
 def stage_shares(run: Callable[[], object]) -> dict[str, float]:
-    """By sampling the stack, from the first update on."""
-    spent: collections.Counter[str] = collections.Counter()
-    since = [0.0]
+    """Recording is left out, since it does not grow with the run."""
+    spent, running, since = collections.Counter[str](), ["outside"], [time.perf_counter()]
 
-    def note(number: int, frame: Any) -> None:
-        now, stack = time.perf_counter(), [each.f_code for each, _ in traceback.walk_stack(frame)]
-        running = {name for code in stack for name in (code.co_name, code.co_qualname)}
-        if stage := next((stage for stage, functions in STAGES.items() if running & functions), None):
-            spent[stage] += now - since[0]
-        since[0] = time.perf_counter()
-        signal.setitimer(signal.ITIMER_REAL, _PAUSE)
-
-    def timed_update(update: Callable[[Any], Any], batch: Any) -> Any:
-        if not since[0]:
-            since[0] = time.perf_counter()
-            signal.setitimer(signal.ITIMER_REAL, _PAUSE)
-        return update(batch)
-
-    signal.signal(signal.SIGALRM, note)
-    with_updates_wrapped(timed_update, run)
-    signal.signal(signal.SIGALRM, signal.SIG_IGN)
-    return {stage: spent[stage] / spent.total() for stage in STAGES}
-
-
-def update_cost(run: Callable[[], object]) -> tuple[float, float]:
-    """The seconds and the floating-point operations of an update. The first two are counted, and the rest timed."""
-    operations, seconds = list[int](), list[float]()
-
-    def measure(update: Callable[[Any], Any], batch: Any) -> Any:
-        if len(operations) < 2:
-            # The counter does not know oneDNN's operator.
-            with (
-                mock.patch("tiller.nn.layers.kernels._is_wide", return_value=False),
-                FlopCounterMode(display=False) as counter,
-            ):
-                result = update(batch)
-            operations.append(counter.get_total_flops())
+    def timed(stage: str, function: Callable[..., Any]) -> Callable[..., Any]:
+        def wrapper(*given: Any, **named: Any) -> Any:
+            switch()
+            running.append(stage)
+            result = function(*given, **named)
+            switch()
+            running.pop()
             return result
-        started, result = time.perf_counter(), update(batch)
-        seconds.append(time.perf_counter() - started)
-        return result
 
-    with_updates_wrapped(measure, run)
-    return sum(seconds) / len(seconds), sum(operations) / len(operations)
+        return wrapper
 
+    def switch() -> None:
+        spent[running[-1]] += (now := time.perf_counter()) - since[0]
+        since[0] = now
 
-def peak_rate(kernel: Kernel) -> float:
-    square = torch.randn(256, 256).to(kernel.dtype)
-    return 2 * 256**3 * 100 / min(timeit.repeat(lambda: kernel.matmul(square, square.mT), number=100, repeat=9))
+    with contextlib.ExitStack() as patches:
+        for stage, places in STAGES.items():
+            for owner, name in places:
+                patches.enter_context(mock.patch.object(owner, name, timed(stage, getattr(owner, name))))
+        run()
+    del spent["recording"], spent["outside"]
+    return {stage: spent[stage] / spent.total() for stage in list(STAGES)[:-1]}
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--agents", nargs="*", choices=agents.CONFIGS, default=list(agents.CONFIGS))
+    parser.add_argument("--work", nargs="*", choices=BUDGETS, default=list(BUDGETS))
+    options = parser.parse_args()
     torch.set_num_threads(1)
-    rate = peak_rate(kernel := nn.choose_kernel())
-    print(f"{kernel} multiplies at {rate / 1e9:.0f} GFLOP/s.")
-    print(" | ".join(["work", "update ms", "floor ms", "floor's share", *STAGES]))
-    for name, build in WORK.items():
-        seconds, operations = update_cost(build("auto"))
-        shares = [operations / rate / seconds, *stage_shares(build("auto")).values()]
-        cells = [name, f"{1000 * seconds:.1f}", f"{1000 * operations / rate:.1f}", *(f"{each:.0%}" for each in shares)]
-        print(" | ".join(cells), flush=True)
+    print(f"The processor multiplies at {(rate := peak_rate()) / 1e9:.0f} GFLOP/s.")
+    print("agent | torch ms | native ms | gain | share in C | floor's share")
+    for name in options.agents:
+        (plain, _), (native, stand_in) = (update_seconds(name, each) for each in ("torch", "native"))
+        share, operations = native_share_and_operations(stand_in)
+        times = f"{1000 * plain:.1f} | {1000 * native:.1f} | {plain / native:.1f}"
+        print(f"{name} | {times} | {share:.0%} | {operations / rate / native:.0%}", flush=True)
+    print(" | ".join(["work", *list(STAGES)[:-1]]))
+    for name in options.work:
+        shares = stage_shares(lambda name=name: getattr(with_tiller, name)(BUDGETS[name]))
+        print(" | ".join([name, *(f"{each:.0%}" for each in shares.values())]), flush=True)
 
 
 if __name__ == "__main__":

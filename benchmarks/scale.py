@@ -10,13 +10,12 @@ import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from unittest import mock
 
 import torch
 from safetensors.torch import load_file
 
 import tiller
-from tiller import agents, engine
+from tiller import agents
 from tiller.core import Replay
 
 LOG = Path(tiller.__file__).parent / "demonstration" / "pendulum.h5"
@@ -122,15 +121,13 @@ def gpu() -> None:
     for name, updates in (("iql", 2000), ("dt", 500)):
         for label, options in {
             "cpu": {"updates": updates // 10},
-            "cuda, plain": {"device": "cuda"},
-            "cuda, graphs, fp32": {"device": "cuda", "precision": "fp32"},
-            "cuda, graphs": {"device": "cuda"},
+            "cuda, plain": {"device": "cuda", "engine": "torch"},
+            "cuda, graphs, fp32": {"device": "cuda", "engine": "native", "precision": "fp32"},
+            "cuda, graphs": {"device": "cuda", "engine": "native"},
             "cuda, compiled": {"device": "cuda", "compile": True},
         }.items():
             given = {"data": LOG, "updates": updates, "held_out": 0, "out": f"{name} {label}"} | options | QUIET
-            plain = mock.patch.object(engine, "make_update", lambda agent, *_, **__: agent.update)
-            with plain if "plain" in label else contextlib.nullcontext():
-                done = tiller.train(agents.CONFIGS[name](), **given)
+            done = tiller.train(agents.CONFIGS[name](), **given)
             print(f"{name} on {label}: {rate(done, given['updates'] // 4):,.0f} updates a second")
 
 

@@ -5,7 +5,7 @@ import functools
 import io
 from typing import Any
 
-from contenders import Timer, acting, calls, logged
+from contenders import acting, calls, logged
 
 with contextlib.redirect_stderr(io.StringIO()):
     import d3rlpy
@@ -23,9 +23,9 @@ def built(config: Any) -> Any:
     return algorithm
 
 
-def learning(config: Any, count: int) -> Timer:
+def learning(config: Any, budget: int) -> float:
     algorithm = built(config)
-    return calls(lambda: algorithm.update(buffer().sample_transition_batch(256)), count)
+    return calls(lambda: algorithm.update(buffer().sample_transition_batch(256)), budget)
 
 
 def transformer() -> Any:
@@ -34,23 +34,27 @@ def transformer() -> Any:
     return built(d3rlpy.algos.DecisionTransformerConfig(encoder_factory=narrow, optim_factory=clipped))
 
 
-iql = functools.partial(learning, d3rlpy.algos.IQLConfig(), 60)
-td3bc = functools.partial(learning, d3rlpy.algos.TD3PlusBCConfig(), 60)
-cql = functools.partial(learning, d3rlpy.algos.CQLConfig(alpha_learning_rate=0), 8)  # A fixed penalty, as in Tiller.
+iql = functools.partial(learning, d3rlpy.algos.IQLConfig())
+_SMALL = {
+    f"{part}_encoder_factory": d3rlpy.models.VectorEncoderFactory([64, 64]) for part in ("actor", "critic", "value")
+}
+small_iql = functools.partial(learning, d3rlpy.algos.IQLConfig(**_SMALL))
+td3bc = functools.partial(learning, d3rlpy.algos.TD3PlusBCConfig())
+cql = functools.partial(learning, d3rlpy.algos.CQLConfig(alpha_learning_rate=0))  # A fixed penalty, as in Tiller.
 
 
-def dt() -> Timer:
+def dt(budget: int) -> float:
     algorithm = transformer()
-    return calls(lambda: algorithm.update(buffer().sample_trajectory_batch(64, 20)), 4)
+    return calls(lambda: algorithm.update(buffer().sample_trajectory_batch(64, 20)), budget)
 
 
-def dt_action() -> Timer:
-    return acting(transformer().as_stateful_wrapper(100.0).predict)
+def dt_action(budget: int) -> float:
+    return acting(transformer().as_stateful_wrapper(100.0).predict, budget)
 
 
-def transitions() -> Timer:
-    return calls(lambda: buffer().sample_transition_batch(256), 50)
+def transitions(budget: int) -> float:
+    return calls(lambda: buffer().sample_transition_batch(256), budget)
 
 
-def windows() -> Timer:
-    return calls(lambda: buffer().sample_trajectory_batch(64, 20), 50)
+def windows(budget: int) -> float:
+    return calls(lambda: buffer().sample_trajectory_batch(64, 20), budget)

@@ -3,6 +3,7 @@
 `None` is an empty subtree and passes through. For anything not here, call optree with `namespace=NAMESPACE`.
 """
 
+import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias, TypeVar, dataclass_transform
 
@@ -20,8 +21,20 @@ _T = TypeVar("_T")
 @dataclass_transform(frozen_default=True, kw_only_default=True)
 def tree_dataclass(cls: type[_T]) -> type[_T]:
     """Make `cls` a frozen, keyword-only dataclass that the functions here treat as a tree."""
-    register: Any = optree.dataclasses.dataclass  # Its own annotations leave out `namespace`.
-    return register(cls, frozen=True, kw_only=True, namespace=NAMESPACE)
+    kind: Any = dataclasses.dataclass(cls, frozen=True, kw_only=True)
+    names = tuple(field.name for field in dataclasses.fields(kind))
+
+    # Optree's own dataclasses take four times as long, and each step of a run opens and closes several.
+    def flatten(tree: Any) -> tuple[Any, None, tuple[str, ...]]:
+        return map(tree.__dict__.__getitem__, names), None, names
+
+    def unflatten(_: Any, children: Any) -> Any:
+        tree = object.__new__(kind)
+        tree.__dict__.update(zip(names, children, strict=False))
+        return tree
+
+    optree.register_pytree_node(kind, flatten, unflatten, path_entry_type=optree.GetAttrEntry, namespace=NAMESPACE)
+    return kind
 
 
 def map_tree(function: Callable[..., Any], tree: Tree, *others: Tree) -> Tree:

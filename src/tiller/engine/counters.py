@@ -42,7 +42,8 @@ class Counters:
         for part, count in zip(self._delays, counts, strict=False):
             part.calls += count
         for scheduler, count in zip(self._schedulers, counts[len(self._delays) :], strict=True):
-            scheduler.steps += count
+            if count:
+                scheduler.steps += count
 
     def repeats_a_delay(self, counts: Sequence[int]) -> bool:
         """Then `due` would not tell which of its calls run."""

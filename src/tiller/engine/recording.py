@@ -81,11 +81,9 @@ class Program(Protocol):
 
 def substitute(value: Any, kind: type, replace: Callable[[Any], Any]) -> Any:
     """`value`, or lists of it, with each instance of `kind` replaced."""
-    if isinstance(value, kind):
-        return replace(value)
     if type(value) is list or type(value) is tuple:
         return [substitute(item, kind, replace) for item in value]
-    return value
+    return replace(value) if issubclass(type(value), kind) else value
 
 
 def flattened(value: Any) -> list[Any]:

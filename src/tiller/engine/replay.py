@@ -4,8 +4,10 @@ A run must give the same bits wherever it is resumed, and a replay rounds otherw
 run in torch to record it is undone and replayed. Only a call that no replay could stand for keeps torch's result.
 """
 
+import contextlib
 import dataclasses
-from collections.abc import Callable, Hashable
+import gc
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 import optree
@@ -38,6 +40,18 @@ class _Replay:
     calls: int = 1
     recheck_at: int = 2
     """When it is recorded again. That shows a dependence on what the owner does not hold, such as a global."""
+
+
+@contextlib.contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """Recording makes many small objects and no cycles. Searching for those would take a third of its time."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 class Replayed:
@@ -105,6 +119,7 @@ class Replayed:
             [each.clone() if isinstance(each, Tensor) else each for each in replay.results]
         )
 
+    @_without_garbage_collection()
     def _record(self, key: Hashable, arguments: Any, inputs: list[Tensor]) -> tuple[Any, list[int]]:
         """Gives the result, and which inputs were changed in place."""
         self._prepare()

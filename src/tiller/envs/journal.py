@@ -78,7 +78,7 @@ class Journal(gym.Wrapper[Any, Any, Any, Any]):
         return self._latest, info
 
     def _take(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
-        self._actions.append(action if isinstance(action, np.generic) else copy.deepcopy(action))
+        self._actions.append(action.copy() if isinstance(action, np.ndarray | np.generic) else copy.deepcopy(action))
         outcome = self.env.step(action)
         self._latest = outcome[0]
         self._return += float(outcome[1])

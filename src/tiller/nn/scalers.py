@@ -1,6 +1,7 @@
 """Scalers between an environment's units and a network's. Their constants are buffers, saved with the policy."""
 
 import math
+import operator
 from collections.abc import Mapping
 from typing import Literal, Self, TypeAlias, get_args
 
@@ -25,6 +26,9 @@ def scaled_spec(spec: Spec) -> Spec:
         for path, leaf in spec_leaves(spec).items()
     }
     return leaves if isinstance(spec, Mapping) else leaves[""]
+
+
+_REWARD_BUFFERS = operator.itemgetter("scale", "shift", "low", "high")  # As attributes they cost more than the sums.
 
 
 class ObservationScaler(nn.Module):
@@ -194,8 +198,9 @@ class RewardScaler(nn.Module):
         return cls(scale=1000 / (float(returns.max - returns.min) or abs(float(returns.max)) or 1000))
 
     def forward(self, reward: Tensor) -> Tensor:
-        # Samplers scale on the host, wherever the agent lives.
-        low, high, shift, scale = (each.to(reward.device) for each in (self.low, self.high, self.shift, self.scale))
+        scale, shift, low, high = _REWARD_BUFFERS(self._buffers)
+        if reward.device != scale.device:  # Samplers scale on the host, wherever the agent lives.
+            scale, shift, low, high = (each.to(reward.device) for each in (scale, shift, low, high))
         return (reward.clamp(low, high) + shift) * scale
 
 

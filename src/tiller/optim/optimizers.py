@@ -1,6 +1,7 @@
 """Build, step, copy and reset torch optimisers."""
 
 import copy
+import inspect
 import weakref
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -34,17 +35,27 @@ def adam(
 
 
 class _AdamW(torch.optim.AdamW):
-    """Once torch has made the state, calls the fused kernel directly: on small networks the way there costs more."""
+    """Calls the fused kernel directly, since on small networks the way there costs more."""
+
+    # Torch's wrappers around these import its compiler, which takes two seconds and 100 MB.
+    add_param_group = inspect.unwrap(Optimizer.add_param_group)
+    state_dict = inspect.unwrap(Optimizer.state_dict)
+    load_state_dict = inspect.unwrap(Optimizer.load_state_dict)
 
     def step(self, closure: Any = None) -> Any:
-        groups = [(group, [p for p in group["params"] if p.grad is not None]) for group in self.param_groups]
-        if closure or not all(self.state.get(p) for _, weights in groups for p in weights):
+        if closure:
             return super().step(closure)
         with torch.no_grad():
-            for group, weights in groups:
-                if weights:
-                    foreach.adamw_(weights, [p.grad for p in weights], [self.state[p] for p in weights], group)
+            for group in self.param_groups:
+                if weights := [p for p in group["params"] if p.grad is not None]:
+                    foreach.adamw_(weights, [p.grad for p in weights], list(map(self._state_of, weights)), group)
         return None
+
+    def _state_of(self, weight: Tensor) -> dict[str, Tensor]:
+        if not (state := self.state[weight]):
+            state["step"] = weight.new_zeros((), dtype=torch.float32)
+            state["exp_avg"], state["exp_avg_sq"] = torch.zeros_like(weight), torch.zeros_like(weight)
+        return state
 
 
 @uncompiled

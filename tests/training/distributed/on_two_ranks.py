@@ -7,6 +7,7 @@ import sys
 import time
 import traceback
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
@@ -20,6 +21,7 @@ from tiller.core import Setup, Update, init_distributed
 from tiller.core.distributed import collectives
 from tiller.core.trees import map_tree
 from tiller.data import make_sampler
+from tiller.engine.replay import Replayed
 from tiller.envs import Collector, make_vector_env
 from tiller.training.phases import OnPolicy
 
@@ -73,15 +75,22 @@ def train(name, out, config=None, **changes):
     return tiller.train(config or usual, out=OUT / out, preset="none", **given)
 
 
-def trains_and_resumes(name):
-    whole = train(name, name, checkpoint_every=16 if "env" in CASES[name][1] else 5, keep_checkpoints=99)
+def trains_and_resumes(name, engine="auto"):
+    out, interval = name if engine == "auto" else f"{name}-{engine}", 16 if "env" in CASES[name][1] else 5
+    whole = train(name, out, engine=engine, checkpoint_every=interval, keep_checkpoints=99)
     if not RANK:
-        as_if_killed(whole, -2, OUT / f"{name}-cut")
+        as_if_killed(whole, -2, OUT / f"{out}-cut")
     torch.distributed.barrier()
-    cut = tiller.resume(OUT / f"{name}-cut", env=whole.config["env"], progress=False)
+    cut = tiller.resume(OUT / f"{out}-cut", env=whole.config["env"], progress=False)
     assert timeless(cut) == timeless(whole)
     assert_same_tensors(whole, cut)
     assert whole.metrics[-1]["env_steps"] == CASES[name][1].get("env_steps", 0)
+
+
+def replays_and_resumes(name):
+    with mock.patch.object(Replayed, "turn_off", side_effect=AssertionError("It fell back to torch.")):
+        trains_and_resumes(name, "native")
+    assert_same_tensors(tiller.Run(OUT / name), tiller.Run(OUT / f"{name}-native"), atol=1e-4)
 
 
 def each_rank_has_its_own_samples():
@@ -162,6 +171,7 @@ else:
     init_distributed("cpu", timeout=60)
     checks = {f"halves {name}": (halves_equal_the_whole, name) for name in HALVED}
     checks |= {f"resumes {name}": (trains_and_resumes, name) for name in CASES}
+    checks |= {f"replays {name}": (replays_and_resumes, name) for name in ("iql", "ppo")}
     others = [each_rank_has_its_own_samples, own_agents_stay_in_step_or_are_stopped, mistakes_are_named]
     checks |= {
         each.__name__: (each,)

@@ -30,7 +30,7 @@ TORCHRUN = [
 
 def launch(*given, options=()):
     script, variables = Path(__file__).with_name("on_two_ranks.py"), os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
-    variables["PYTHONPATH"] = str(Path(__file__).parents[2] / "helpers")
+    variables["PYTHONPATH"] = os.pathsep.join([str(Path(__file__).parents[2] / "helpers"), *sys.path])
     done = subprocess.run(
         [*TORCHRUN, *options, script, *given], capture_output=True, text=True, env=variables, timeout=500
     )
@@ -54,7 +54,7 @@ def out(tmp_path_factory):
 def test_every_check_passes_on_both_ranks(out):
     for rank in (0, 1):
         outcomes = json.loads((out / f"outcomes-{rank}.json").read_text())
-        assert len(outcomes) == 10 + len(CASES)
+        assert len(outcomes) == 12 + len(CASES)
         assert not any(outcomes.values()), "\n".join(f"{name}: {fault}" for name, fault in outcomes.items() if fault)
 
 

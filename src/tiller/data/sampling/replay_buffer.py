@@ -189,7 +189,8 @@ class ReplaySampler:
         )
 
     def _usable(self, rows: Array) -> Array:
-        return self.ring.is_step[rows] & (np.isfinite(self._returns[rows]) if self._windows else True)
+        is_step = self.ring.is_step.take(rows)
+        return is_step & np.isfinite(self._returns[rows]) if self._windows else is_step
 
     def _draw(self) -> Array:
         if self._priorities is not None:
@@ -198,10 +199,9 @@ class ReplaySampler:
             return self._random.choice(self._rows_of_best_episodes(), self._size)
         ring, rows = self.ring, np.zeros(0, np.int64)
         for _ in range(_BLIND_DRAWS):
-            envs, places = np.divmod(
-                self._random.integers(len(ring.heads) * ring.reached, size=2 * self._size), ring.reached
-            )
-            drawn = envs * ring.rows_per_env + places
+            drawn = self._random.integers(len(ring.heads) * ring.reached, size=2 * self._size)
+            if len(ring.heads) > 1:
+                drawn += drawn // ring.reached * (ring.rows_per_env - ring.reached)
             rows = np.concatenate([rows, drawn[self._usable(drawn)]])
             if len(rows) >= self._size:
                 return rows[: self._size]
@@ -218,21 +218,10 @@ class ReplaySampler:
     def _transitions(self, rows: Array) -> Transitions:
         ring, request = self.ring, self._request
         assert isinstance(request, TransitionSampling)
-        ahead = ring.shift(rows[:, None], np.arange(request.n_step))
-        goes_on = ring.is_step[ahead]
-        if self._team:  # A span ends where a member leaves, since only there is its final observation shown.
-            goes_on[:, 1:] &= (ring.observations["status"][ahead[:, 1:]] < Status.TRUNCATED).all(-1)
-        spanned = np.logical_and.accumulate(goes_on, 1)
-        steps = spanned.sum(1)
-        last, reached = ring.shift(rows, steps - 1), ring.shift(rows, steps)
-        powers = (request.gamma ** np.arange(request.n_step + 1)).astype(np.float32)
-        shares, discount, terminated = torch.from_numpy(spanned * powers[:-1]), powers[steps], ring.terminated[last]
+        steps, last, reward, discount = self._one_step(rows) if request.n_step == 1 else self._spans(rows, request)
+        reached, terminated = ring.shift(last, 1), ring.terminated.take(last)
         if self._team:
-            earned = self._scaled_rewards(ring.shift(ahead, 1), ring.observations["rewards"])
-            reward = (earned * shares[..., None]).sum(1)
             discount, terminated = discount[:, None], ring.observations["status"][reached] == Status.TERMINATED
-        else:
-            reward = (self._scaled_rewards(ahead) * shares).sum(1)
         weight = None
         if self._priorities is not None:
             relative = self._priorities[rows] ** -self.importance
@@ -253,6 +242,30 @@ class ReplaySampler:
             return_to_go=gather(self._returns, rows) if request.with_return_to_go else None,
             weight=weight,
         )
+
+    def _one_step(self, rows: Array) -> tuple[Array, Array, Tensor, Array]:
+        """As `_spans`, in a fraction of its time."""
+        discount = np.full(len(rows), self._gamma, np.float32)
+        return np.ones(len(rows), np.int64), rows, self._earned(rows), discount
+
+    def _spans(self, rows: Array, request: TransitionSampling) -> tuple[Array, Array, Tensor, Array]:
+        """Each transition's number of steps, its last step's row, its reward, and the discount of what follows."""
+        ring = self.ring
+        ahead = ring.shift(rows[:, None], np.arange(request.n_step))
+        goes_on = ring.is_step[ahead]
+        if self._team:  # A span ends where a member leaves, since only there is its final observation shown.
+            goes_on[:, 1:] &= (ring.observations["status"][ahead[:, 1:]] < Status.TRUNCATED).all(-1)
+        spanned = np.logical_and.accumulate(goes_on, 1)
+        steps, powers = spanned.sum(1), (request.gamma ** np.arange(request.n_step + 1)).astype(np.float32)
+        shares = torch.from_numpy(spanned * powers[:-1])
+        reward = (self._earned(ahead) * (shares[..., None] if self._team else shares)).sum(1)
+        return steps, ring.shift(rows, steps - 1), reward, powers[steps]
+
+    def _earned(self, rows: Array) -> Tensor:
+        """A team's rewards, one for each member, come with the observation that follows."""
+        if self._team:
+            return self._scaled_rewards(self.ring.shift(rows, 1), self.ring.observations["rewards"])
+        return self._scaled_rewards(rows)
 
     def _windows_ending_at(self, ends: Array) -> Windows:
         assert isinstance(self._request, WindowSampling)

@@ -41,13 +41,15 @@ class RingBuffer:
 
     def shift(self, rows: Array, offsets: Array | int) -> Array:
         """The rows that lie `offsets` after `rows` in their buffers."""
+        if self.rows == self.rows_per_env:
+            return (rows + offsets) % self.rows
         start = rows - rows % self.rows_per_env
         return start + (rows - start + offsets) % self.rows_per_env
 
     def add(self, experience: Experience) -> Array:
         """Store one step from each environment where `experience.valid`, and return the rows of those steps."""
-        envs = np.flatnonzero(experience.valid)
-        rows = self.heads[envs]
+        envs = slice(None) if experience.valid.all() else experience.valid
+        rows = self.heads[envs].copy()
         following, ended = self.shift(rows, 1), (experience.terminated | experience.truncated)[envs]
 
         def write(column: Tree, now: Tree, then: Tree = None) -> None:
@@ -69,7 +71,7 @@ class RingBuffer:
         self.is_step[rows], self.is_step[following] = True, False
         self.heads[envs] = self.shift(following, ended)
         self.written[envs] += 1 + ended
-        self.clocks[envs] = np.where(ended, 0, self.clocks[envs] + 1)
+        self.clocks[envs] = (self.clocks[envs] + 1) * ~ended
         if self.reached < self.rows_per_env and len(rows):
             self.reached = max(self.reached, int((rows % self.rows_per_env).max()) + 1)
         return rows

@@ -4,9 +4,12 @@ Addresses, numbers and the outermost length are arguments, so loops of one form 
 occur, and runs that differ only in such settings share a build.
 """
 
+import struct
+from collections.abc import Iterable
+
 import torch
 
-from tiller.engine.native.instructions import POSITION, Assignment, Loop, Operand
+from tiller.engine.native.instructions import POSITION, Assignment, Loop, Operand, Product
 from tiller.engine.native.views import Shape
 from tiller.engine.recording import View
 
@@ -32,6 +35,23 @@ def function_of(loop: Loop) -> tuple[str, list[Word]]:
     """The body of a function of `const int64_t *words`, and those words."""
     writer = _Writer(_with_long_rows(loop))
     return writer.body(), writer.words
+
+
+def source_of(bodies: Iterable[str]) -> str:
+    """The functions loop0, loop1 and so on."""
+    return "".join(f"\nint loop{i}(const int64_t *words) {{\n{body}\n}}\n" for i, body in enumerate(bodies))
+
+
+def product_words(product: Product) -> list[Word]:
+    """The arguments of the runtime's `tiller_product`, but for its last, the address of its scratch memory."""
+    words: list[Word] = [*product.out.shape, product.left.shape[-1], ("plain", "relu", "gate").index(product.finish)]
+    for view in (product.out, product.left, product.right, product.bias, product.gate):
+        words += [view, *view.strides] if view else [0] * 4
+    return words
+
+
+def number_word(number: float) -> int:
+    return int(struct.unpack("q", struct.pack("d", number))[0] if isinstance(number, float) else number)
 
 
 def _with_long_rows(loop: Loop) -> Loop:

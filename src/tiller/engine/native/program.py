@@ -3,7 +3,6 @@
 import ctypes
 import functools
 import itertools
-import struct
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -11,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tiller.engine.native.codegen import Word, function_of
+from tiller.engine.native.codegen import Word, function_of, number_word, product_words, source_of
 from tiller.engine.native.compiler import Compiler
 from tiller.engine.native.instructions import Instruction, Loop, Product
 from tiller.engine.native.lowering import lower
@@ -20,7 +19,6 @@ from tiller.engine.native.planning import plan
 from tiller.engine.recording import Call, Recording, View, flattened
 
 aten = torch.ops.aten
-_FINISHES = ("plain", "relu", "gate")
 _WIDE = 2**23  # Multiplications in a product. From here on, the cost of calling torch is small beside it.
 _WRITING_IN_PLACE = {each.default: each.out for each in (aten.mm, aten.bmm, aten.addmm, aten.baddbmm)}
 
@@ -32,6 +30,7 @@ class NativeProgram:
         kept = outputs | recording.external.keys()
         self.instructions = without_dead_code(fused(without_dead_code(build.instructions, kept), kept), kept)
 
+        self.sizes = build.sizes
         self._external, self._runtime = recording.external, compiler.runtime
         self._starts, size = plan(self.instructions, build.sizes, recording.external, outputs)
         self._memory = torch.empty(size, dtype=torch.uint8, device="cpu")
@@ -42,10 +41,15 @@ class NativeProgram:
 
         loops = {id(each): function_of(each) for each in self.instructions if isinstance(each, Loop)}
         bodies = list(dict.fromkeys(body for body, _ in loops.values()))
-        source = "".join(f"\nint loop{i}(const int64_t *words) {{\n{body}\n}}\n" for i, body in enumerate(bodies))
-        self._library = compiler.loops(source)
+        self._library = compiler.loops(source_of(bodies))
         addresses = {body: _address_of(self._library[f"loop{i}"]) for i, body in enumerate(bodies)}
-        self._loops = {key: (addresses[body], words) for key, (body, words) in loops.items()}
+        self._functions = {key: (addresses[body], words) for key, (body, words) in loops.items()}
+        multiply = _address_of(self._runtime.tiller_product)
+        self._functions |= {
+            id(each): (multiply, [*product_words(each), self._scratch.data_ptr()])
+            for each in self.instructions
+            if isinstance(each, Product)
+        }
         self._steps = self.steps_for(self.instructions)
 
     def run(self) -> None:
@@ -63,7 +67,7 @@ class NativeProgram:
     def _native_step(self, instructions: list[Loop | Product]) -> Callable[[], None]:
         words: list[int] = []
         for each in instructions:
-            function, given = self._loops[id(each)] if isinstance(each, Loop) else self._product(each)
+            function, given = self._functions[id(each)]
             words += [function, len(given), *map(self._word, given)]
         table, run = np.array(words, np.int64), self._runtime.tiller_run
         start = table.ctypes.data
@@ -73,12 +77,6 @@ class NativeProgram:
                 raise IndexError("An index is outside the tensor that it picks from.")
 
         return step
-
-    def _product(self, product: Product) -> tuple[int, list[Word]]:
-        words: list[Word] = [*product.out.shape, product.left.shape[-1], _FINISHES.index(product.finish)]
-        for view in (product.out, product.left, product.right, product.bias, product.gate):
-            words += [view, *view.strides] if view else [0] * 4
-        return _address_of(self._runtime.tiller_product), [*words, self._scratch.data_ptr()]
 
     def _torch_step(self, call: Call) -> Callable[[], object]:
         arguments, keywords = call.bind(self._tensor)
@@ -105,7 +103,7 @@ class NativeProgram:
     def _word(self, word: Word) -> int:
         if isinstance(word, View):
             return self._addresses[word.buffer] + word.offset * word.dtype.itemsize
-        return int(struct.unpack("q", struct.pack("d", word))[0] if isinstance(word, float) else word)
+        return number_word(word)
 
 
 def _is_for_torch(multiplications: int) -> bool:

@@ -55,7 +55,7 @@ class Recorder:
 
     def __post_init__(self) -> None:
         self.updates, self.started, self.best_score = 0, time.monotonic(), BestScore()
-        self.sums: dict[str, Tensor] = {}
+        self.sums: dict[str, Tensor | float] = {}
         self.counts: Counter[str] = Counter()
         self.stopped: str | None = None
         """Why the run is ending early."""
@@ -76,10 +76,10 @@ class Recorder:
         return sum(phase.done for phase in self.phases)
 
     def record(self, metrics: dict[str, Tensor]) -> None:
-        """Add up one update's metrics without reading them. A NaN stays in its sum until `log` finds it."""
+        """Add up one update's metrics without waiting for a GPU. A NaN stays in its sum until `log` finds it."""
         self.updates += 1
         for name, value in metrics.items():
-            self.sums[name] = self.sums.get(name, 0) + value.detach()
+            self.sums[name] = self.sums.get(name, 0) + (value.item() if value.is_cpu else value.detach())
             self.counts[name] += 1
 
     def log(self, phase: Phase) -> None:
@@ -147,7 +147,7 @@ class Recorder:
         self._require_finite(self.sums | files)
         require_same_weights(files["policy"])
         own = {
-            "sums": {name: total.cpu() for name, total in self.sums.items()},
+            "sums": {name: torch.tensor(float(total), dtype=torch.float64) for name, total in self.sums.items()},
             "counts": self.counts,
             "phases": {phase.unit: phase.state_dict() for phase in self.phases if phase.done},
             "generators": rng_state(),
@@ -181,7 +181,7 @@ class Recorder:
         self.engine.turn_off(state.get("not_replayed", []))
         same_ranks = len(state["ranks"]) == collectives.world_size()
         own = state["ranks"][collectives.rank() if same_ranks else 0]
-        self.sums, self.counts = own["sums"], Counter(own["counts"])
+        self.sums, self.counts = {name: float(total) for name, total in own["sums"].items()}, Counter(own["counts"])
         for rows in checkpoint.replay_parts() if checkpoint.manifest["env_steps"] else ():
             assert self._replay is not None
             load_own_rows(self._replay, rows)
