@@ -37,6 +37,7 @@ nav:
   - deploy.md
   - online.md
   - runs.md
+  - engine.md
   - scale.md
   - world-models.md
   - teams.md

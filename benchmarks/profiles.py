@@ -7,7 +7,9 @@ import argparse
 import collections
 import contextlib
 import math
+import os
 import statistics
+import tempfile
 import time
 import timeit
 from collections.abc import Callable, Iterator
@@ -37,6 +39,7 @@ ONLINE = {  # With default sizes, and budgets of a few dozen updates.
     "dreamer": ("CartPole-v1", 300, {"replay": SOON, "replay_ratio": 256}),
     "maddpg": ("mpe2.simple_spread_v4", 320, {"replay": Replay(warmup_steps=256, updates_per_step=0.5)}),
 }
+AGENTS = [name for name in agents.CONFIGS if name not in ("pathwise", "pid")]  # plants.py times those two.
 SLOW = ("dt", "odt", "cql")
 SAMPLERS = (ReplaySampler, TransitionSampler, WindowSampler)
 BUDGETS = {"small_iql": 4000, "small_sac": 4000, "ppo": 20 * ROLLOUT, "iql": 600, "sac": 900, "dt": 20}
@@ -60,8 +63,8 @@ def timing_updates() -> Iterator[tuple[list[float], list[Any]]]:
         function = replay(self, *given, **named)
 
         def timed(batch: Any) -> Any:
-            started, result = time.process_time(), function(batch)
-            seconds.append(time.process_time() - started)
+            started, result = time.perf_counter(), function(batch)
+            seconds.append(time.perf_counter() - started)
             return result
 
         stand_ins[:] = [function]
@@ -71,13 +74,15 @@ def timing_updates() -> Iterator[tuple[list[float], list[Any]]]:
         yield seconds, stand_ins
 
 
-def update_seconds(name: str, engine_name: str) -> tuple[float, Any]:
+def update_seconds(name: str, engine_name: str) -> tuple[float, float, Any]:
+    """Those of a usual update, and those spent on recording and building."""
     env, budget, settings = ONLINE.get(name, (None, 14 if name in SLOW else 46, {}))
     source = {"env": env, "env_steps": budget} if env else {"data": with_tiller.dataset(), "updates": budget}
     with timing_updates() as (seconds, stand_ins):
         with_tiller.train(agents.CONFIGS[name](**settings), engine=engine_name, **source)
     later = seconds[6 if len(seconds) > 8 else 4 :]  # In pairs, since a policy may be updated every other time.
-    return statistics.median(map(sum, zip(later[::2], later[1::2], strict=False))) / 2, stand_ins[0]
+    usual = statistics.median(map(sum, zip(later[::2], later[1::2], strict=False))) / 2
+    return usual, sum(seconds) - usual * len(seconds), stand_ins[0]
 
 
 def native_share_and_operations(stand_in: Any) -> tuple[float, float]:
@@ -128,17 +133,21 @@ def stage_shares(run: Callable[[], object]) -> dict[str, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--agents", nargs="*", choices=agents.CONFIGS, default=list(agents.CONFIGS))
+    parser.add_argument("--agents", nargs="*", choices=AGENTS, default=AGENTS)
     parser.add_argument("--work", nargs="*", choices=BUDGETS, default=list(BUDGETS))
     options = parser.parse_args()
     torch.set_num_threads(1)
     print(f"The processor multiplies at {(rate := peak_rate()) / 1e9:.0f} GFLOP/s.")
-    print("agent | torch ms | native ms | gain | share in C | floor's share")
+    print("agent | torch ms | native ms | gain | share in C | floor's share | first start s | cached start s")
     for name in options.agents:
-        (plain, _), (native, stand_in) = (update_seconds(name, each) for each in ("torch", "native"))
+        with tempfile.TemporaryDirectory() as cache, mock.patch.dict(os.environ, TILLER_CACHE=cache):
+            (plain, *_), (_, first, _), (native, cached, stand_in) = (
+                update_seconds(name, each) for each in ("torch", "native", "native")
+            )
         share, operations = native_share_and_operations(stand_in)
         times = f"{1000 * plain:.1f} | {1000 * native:.1f} | {plain / native:.1f}"
-        print(f"{name} | {times} | {share:.0%} | {operations / rate / native:.0%}", flush=True)
+        shares = f"{share:.0%} | {operations / rate / native:.0%}"
+        print(f"{name} | {times} | {shares} | {first:.1f} | {cached:.1f}", flush=True)
     print(" | ".join(["work", *list(STAGES)[:-1]]))
     for name in options.work:
         shares = stage_shares(lambda name=name: getattr(with_tiller, name)(BUDGETS[name]))

@@ -120,6 +120,21 @@ class CountingInAClosure(Drawing):
         self.draw = lambda: 1e8 * next(counter)
 
 
+SEEN = {"updates": 0}
+
+
+class CountingInAGlobal(BC):
+    """Its first updates are all alike, so recording twice would not show it."""
+
+    def __init__(self, config, setup):
+        super().__init__(config, setup)
+        SEEN["updates"] = 0
+
+    def update(self, batch):
+        SEEN["updates"] += 1
+        return super().update(dataclasses.replace(batch, action=batch.action * (SEEN["updates"] < 8)))
+
+
 class Rebinding(BC):
     def __init__(self, config, setup):
         super().__init__(config, setup)
@@ -159,6 +174,7 @@ def config_of(kind):
         (DrawingInPython, "Python's random generator"),
         (DrawingOnItsOwn, "the random generator generator"),
         (CountingInAClosure, "differs from its first"),
+        (CountingInAGlobal, "It changes the global SEEN"),
         (Rebinding, "It changes level"),
         (OnTorchsSchedule, "It changes scheduler."),
     ],
@@ -220,6 +236,23 @@ class ExploringLessConfig(agents.TD3Config):
 def test_acting_stops_being_replayed_once_an_update_may_change_the_policys_own_numbers(interpreted, tmp_path):
     config = ExploringLessConfig(hidden=(8,), batch_size=4, replay=CASES["ddpg"][0].replay)
     assert_same_tensors(*both(config, tmp_path, **CASES["ddpg"][1]))
+
+
+def test_one_functions_refusal_does_not_freeze_the_rate_of_another(interpreted):
+    weight = torch.nn.Parameter(torch.zeros(1))
+    optimizer = optim.adam([weight], 1.0)
+    owner = [weight, optimizer, optim.Scheduler(optimizer, lambda step: float(step < 5))]
+
+    def step():
+        optim.minimize(weight.sum(), optimizer)
+        owner[2].step()
+
+    fast, refused = (engine.replayed(each, owner, calls=1, engine="native") for each in (step, weight.item))
+    for at in range(10):
+        fast()
+        if at == 3:
+            refused()
+    assert weight.item() == pytest.approx(-5)
 
 
 def test_a_resumed_run_does_not_try_again_what_was_refused(log, tmp_path, caplog):

@@ -87,7 +87,7 @@ def fit_actions(data: Dataset, spec: Spec, owner: str | None, source: str) -> Da
             raise TillerError(f"{source}: action masks of shape {masks.shape} do not fit actions that are {spec}.")
         if owner is None and spec.labels:
             raise TillerError(f"{source}: give the labels in the order of the masks, with --columns.action-labels.")
-        rows = np.arange(data.steps) + np.repeat(data.observation_starts - data.starts, data.lengths)
+        rows = data.observation_rows
         if not (legal := masks[rows, actions - spec.start]).all():
             raise TillerError(f"{source}: the action at {data.locate(int(legal.argmin()))} is masked as illegal.")
     specs = dataclasses.replace(data.specs, action=spec, declared_action=declared)

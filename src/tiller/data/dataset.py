@@ -95,6 +95,11 @@ class Dataset:
         """The row of each episode's first observation."""
         return self.starts + np.cumsum(self.has_final_observation) - self.has_final_observation
 
+    @property
+    def observation_rows(self) -> Array:
+        """The row of each step's observation."""
+        return np.arange(self.steps) + np.repeat(self.observation_starts - self.starts, self.lengths)
+
     def locate_observation(self, row: int) -> str:
         """Where in the source an observation came from, in words."""
         episode = np.searchsorted(self.observation_starts, row, side="right") - 1

@@ -173,7 +173,7 @@ def _only_growing(data: "Dataset") -> Iterator[str]:
 
 
 def _copies_of_actions(data: "Dataset") -> Iterator[str]:
-    rows = np.arange(data.steps) + np.repeat(data.observation_starts - data.starts, data.lengths)
+    rows = data.observation_rows
     for action in data.actions.reshape(data.steps, -1).T[:100]:
         if len(moves := np.flatnonzero(action[1:] != action[:-1])[:100] + 1) >= _FEWEST_CHANGES:
             same = _readings(data, lambda flat: (flat[rows[moves]] == action[moves, None]).all(0))  # noqa: B023

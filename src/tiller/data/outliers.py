@@ -39,7 +39,7 @@ def find_outliers(data: "Dataset") -> list[Outliers]:
     found = list(_search(data, "observation", data.specs.observation, faulty[:-1]))
     for each in found:
         faulty[each.faulty] = True
-    rows = np.arange(data.steps) + np.repeat(data.observation_starts - data.starts, data.lengths)
+    rows = data.observation_rows
     # What was worked out from a faulty reading is as wrong as the reading.
     derived = faulty[rows] | faulty[rows + 1]
     found += [*_search(data, "action", data.specs.action, derived), *_search(data, "reward", Box(()), derived)]

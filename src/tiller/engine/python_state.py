@@ -1,9 +1,13 @@
 """Everything that an object holds apart from the values of its tensors. A replay changes none of it, and sees none."""
 
+import contextlib
 import pickle
 import random
+import sys
 import zlib
+from collections import deque
 from collections.abc import Iterator
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -16,6 +20,7 @@ from tiller.optim.discovery import ATOMS, children, walk
 
 OPTIMIZER_STATE = "the state of "
 _COUNTED = (Periodic, optim.TargetUpdater, optim.Scheduler)
+_LIBRARIES = frozenset({"tiller", "torch", "numpy", *sys.stdlib_module_names})
 _GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 
 
@@ -36,6 +41,9 @@ def differences(before: dict[str, object], after: dict[str, object]) -> list[str
 
 def _entries(path: str, item: Any) -> Iterator[tuple[str, Any]]:
     kind = type(item)
+    for name, value in _named_by_code(item):
+        is_collection = type(value) in (dict, list, set, deque)
+        yield name, _summary((len(value), *(part for _, part in children(value))) if is_collection else value)
     if issubclass(kind, torch.optim.Optimizer):
         for number, group in enumerate(item.param_groups):
             yield from ((f"{path}.{key}[{number}]", _summary(value)) for key, value in group.items() if key != "params")
@@ -48,6 +56,24 @@ def _entries(path: str, item: Any) -> Iterator[tuple[str, Any]]:
             is_counter = issubclass(kind, _COUNTED) and key in ("_calls", "_steps")
             if not is_counter:
                 yield f"{path}.{key}".lstrip("."), _summary(child)
+
+
+def _named_by_code(item: Any) -> Iterator[tuple[str, Any]]:
+    """The class attributes, globals and closures that a user's own class or function can reach by name."""
+    is_function = type(item) is FunctionType
+    for code in [item] if is_function else type(item).__mro__:
+        if str(code.__module__).partition(".")[0] in _LIBRARIES:
+            continue
+        members = {"": item} if is_function else vars(code)
+        for name, member in members.items():
+            if type(member) is FunctionType:
+                scope = member.__globals__
+                yield from ((f"the global {each}", scope[each]) for each in member.__code__.co_names if each in scope)
+                for each, cell in zip(member.__code__.co_freevars, member.__closure__ or (), strict=True):
+                    with contextlib.suppress(ValueError):  # An empty cell.
+                        yield f"{each} in {member.__qualname__}", cell.cell_contents
+            elif not name.startswith("__"):
+                yield f"{code.__name__}.{name}", member
 
 
 def _summary(value: Any) -> object:

@@ -110,7 +110,6 @@ class Replayed:
 
     def turn_off(self) -> None:
         self.is_on, self.replays = False, {}
-        self._counters.rates_as_numbers()
 
     def _run(self, replay: _Replay) -> Any:
         replay.program.run()
@@ -131,6 +130,7 @@ class Replayed:
         except Exception as error:  # A fault of the function itself comes again below.
             trial.rewind()
             self.turn_off()
+            self._counters.rates_as_numbers()  # Some optimisers take no tensor.
             result = self._function(*arguments)
             self._on_refusal(_brief(error))
             return result, list(range(len(inputs)))

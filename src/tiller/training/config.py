@@ -59,8 +59,13 @@ class ConfigFile:
             raise TillerError(
                 f"To take settings from a file, declare {config_type.__name__} with tiller.core.settings."
             )
+        settings = self.agent
+        if self.is_of_first_release and (self.path.parent / "config.json").exists():
+            # Where the run left a setting open, that may have meant another value then.
+            recorded = recorded_settings(Run(self.path.parent).config, config_type)
+            settings = {name: recorded.get(name) if value is None else value for name, value in settings.items()}
         try:
-            return overlay(config_type, defaults, self.agent)
+            return overlay(config_type, defaults, settings)
         except TillerError as error:
             raise TillerError(f"In {self.path}: {error}") from None
 

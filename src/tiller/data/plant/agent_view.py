@@ -45,7 +45,7 @@ def agent_view(data: Dataset, whole: Dataset | None = None) -> Dataset:
         return data
     actions, readings = data.actions, len(task.readings)
     if (limited := np.array([tag.max_move is not None for tag in task.actions.values()])).any():
-        rows = np.arange(data.steps) + np.repeat(data.observation_starts - data.starts, data.lengths)
+        rows = data.observation_rows
         actions = actions - limited * data.observations[rows, readings:]
     history = HistoryRows(data, Features(task))
     view = dataclasses.replace(

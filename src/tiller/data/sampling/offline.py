@@ -50,7 +50,7 @@ class _Steps:
         self.last = self.timestep == np.repeat(data.lengths - 1, data.lengths)
         self.terminated = self.last & np.repeat(data.terminated, data.lengths)
         self.has_successor = ~self.last | np.repeat(data.has_final_observation, data.lengths)
-        self.observation_row = self.timestep + np.repeat(data.observation_starts, data.lengths)
+        self.observation_row = data.observation_rows
         if tail := termination_tail(request):
             self.rewards = self.rewards + tail * to_torch(self.terminated)
 
