@@ -68,7 +68,7 @@ def timing_updates() -> Iterator[tuple[list[float], list[Any]]]:
             return result
 
         stand_ins[:] = [function]
-        return timed if named.get("is_update") else function
+        return timed if named.get("together") else function
 
     with mock.patch.object(engine.Engine, "replay", timed_replay):
         yield seconds, stand_ins

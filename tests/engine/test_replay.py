@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import itertools
 import random
+import time
 
 import numpy as np
 import pytest
@@ -120,6 +121,55 @@ class CountingInAClosure(Drawing):
         self.draw = lambda: 1e8 * next(counter)
 
 
+class ReadingTheClock(Drawing):
+    def draw(self):
+        return time.perf_counter_ns() % 2**30 * 1e-40
+
+
+class Lookahead(torch.optim.SGD):
+    calls = 0
+
+    def step(self):
+        self.calls += 1
+        return super().step() if self.calls % 5 else None
+
+
+class CountingInItsOptimizer(BC):
+    def __init__(self, config, setup):
+        super().__init__(config, setup)
+        self.optimizer = Lookahead(self.policy.parameters(), 0.1)
+
+
+class KeepingGradients(BC):
+    def update(self, batch):
+        self.optimizer.zero_grad(set_to_none=False)
+        self.policy.net(batch.observation).sum().backward()
+        self.optimizer.step()
+        return Update(metrics={})
+
+
+class ListingTensors(BC):
+    def update(self, batch):
+        return Update(metrics=super().update(batch).metrics | {"any": torch.tensor([batch.mask.any()]).sum()})
+
+
+class Inferring(BC):
+    def update(self, batch):
+        with torch.inference_mode():
+            scale = 1 if self.policy.net(batch.observation).sum() > 0 else 0.5
+        return super().update(dataclasses.replace(batch, action=batch.action * scale))
+
+
+class Reseeding(BC):
+    def __init__(self, config, setup):
+        super().__init__(config, setup)
+        self.generator = torch.Generator().manual_seed(0)
+
+    def update(self, batch):
+        noise = torch.randn((), generator=self.generator.manual_seed(0))
+        return super().update(dataclasses.replace(batch, action=batch.action * noise))
+
+
 SEEN = {"updates": 0}
 
 
@@ -173,7 +223,13 @@ def config_of(kind):
         (Drawing, "NumPy's random generator"),
         (DrawingInPython, "Python's random generator"),
         (DrawingOnItsOwn, "the random generator generator"),
-        (CountingInAClosure, "differs from its first"),
+        (CountingInAClosure, "the iterator counter"),
+        (ReadingTheClock, "differs from its first"),
+        (CountingInItsOptimizer, "It changes optimizer.calls"),
+        (KeepingGradients, ".grad from an earlier call"),
+        (ListingTensors, "reads a tensor's value"),
+        (Inferring, "inference mode"),
+        (Reseeding, "seeds a generator"),
         (CountingInAGlobal, "It changes the global SEEN"),
         (Rebinding, "It changes level"),
         (OnTorchsSchedule, "It changes scheduler."),
@@ -215,6 +271,7 @@ def test_an_agent_written_on_torch_alone_is_replayed(log, tmp_path, caplog):
 
 def test_a_callback_may_change_the_agent(interpreted, log, tmp_path):
     def stop_decay(event):
+        assert type(event.agent.optimizer.param_groups[0]["lr"]) is float
         if event.metrics["step"] == 6:
             event.agent.optimizer.param_groups[0]["weight_decay"] = 50.0
             event.agent.load_state_dict(event.agent.state_dict())  # The optimiser gets new tensors.
@@ -284,6 +341,29 @@ def test_any_function_of_tensors_can_be_replayed_and_its_results_are_its_callers
     assert python_calls == [3, 4, 3, 4]
     torch.testing.assert_close(results, [unroll({"x": x}, 3 + at % 2) for at, x in enumerate(theirs)])
     torch.testing.assert_close(ours, theirs)
+
+
+def test_a_function_may_ask_for_the_gradient_of_its_input_and_reshape_it(caplog):
+    def slope(x):
+        return torch.autograd.grad(x.unsqueeze_(1).requires_grad_().square().sum(), x)[0]
+
+    fast = engine.replayed(slope, None, calls=1, engine="native")
+    assert [fast(torch.full((1,), float(level))).tolist() for level in range(4)] == [[[0]], [[2]], [[4]], [[6]]]
+    assert not caplog.text
+
+
+def test_a_function_of_an_array_runs_as_it_is(caplog):
+    fast, array = engine.replayed(lambda x: torch.tensor(x.sum()), None, calls=1, engine="native"), np.zeros(2)
+    assert [fast(array.__iadd__(1)).item() for _ in range(4)] == [2, 4, 6, 8]
+    assert "no tensor" in caplog.text
+
+
+def test_an_operators_own_check_still_raises_in_a_replay():
+    fast = engine.replayed(torch.linalg.cholesky, None, calls=1, engine="native")
+    for _ in range(3):
+        fast(torch.eye(2))
+    with pytest.raises(torch.linalg.LinAlgError):
+        fast(-torch.eye(2))
 
 
 def test_a_distributions_check_still_raises_in_a_replay():

@@ -47,3 +47,10 @@ def test_an_option_that_is_newer_than_the_run_takes_its_default(stored, tmp_path
     del record["patience"]
     path.write_text(json.dumps(record))
     assert tiller.resume(path.parent, progress=False).config["patience"] is None
+
+
+def test_an_old_runs_config_repeats_a_setting_that_it_left_open(stored, tmp_path):
+    earlier, config = tiller.Run(stored / "runs" / "cql"), tiller.agents.CQLConfig()
+    assert earlier.config["settings"]["tau"] is None
+    run = tiller.train(config, config=earlier.path, data=stored / "log.tiller", out=tmp_path, progress=False)
+    assert run.config["settings"]["tau"] == 0.005

@@ -1,17 +1,21 @@
 """Tells a replay that is wrong from one that only rounds otherwise than torch does."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+import dataclasses
+import inspect
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
 
+from tiller.core.distributed.collectives import sum_over_ranks_
 from tiller.engine.interpreter import interpret
 from tiller.engine.recording import Recording
 
 _SHARE_OF_CHANGE, _SHARE_OF_SIZE = 1e-3, 2e-6
 _LEAST_OUTPUT_ERROR = 1e-5  # An output may be what is left when larger terms cancel.
 _NUDGE, _MARGIN = 1e-5, 10
+_EXCHANGE = inspect.unwrap(sum_over_ranks_)
 
 
 def excess_errors(found: Sequence[Tensor], expected: Sequence[Tensor], before: Sequence[Tensor]) -> dict[int, float]:
@@ -28,30 +32,39 @@ def excess_errors(found: Sequence[Tensor], expected: Sequence[Tensor], before: S
     return excess
 
 
-def beyond_rounding(excess: dict[int, float], expected: Sequence[Tensor], nudged: Sequence[Sequence[Tensor]]) -> bool:
-    """Whether an error is larger than what a nudge of the inputs does to torch's own result.
+def beyond_rounding(
+    excess: dict[int, float], recording: Recording, written: Sequence[int], rewind: Callable[[], None]
+) -> bool:
+    """Whether an error is larger than what a nudge of the inputs, one way or the other, does to torch's own result.
 
     Rounding can decide a tie, and Adam makes a whole step of a gradient that is nothing but rounding.
     """
+    # Other ranks are not doing this, so there is no one to exchange with.
+    alone = dataclasses.replace(recording, calls=[call for call in recording.calls if call.function is not _EXCHANGE])
+
+    def results(nudge: float) -> list[Tensor]:
+        rewind()
+        generator = torch.Generator().manual_seed(0)
+        external = {buffer: _nudged(tensor, nudge, generator) for buffer, tensor in recording.external.items()}
+        outputs = interpret(alone, external)
+        return [*(external[buffer] for buffer in written), *outputs]
+
+    usual, nudged = results(0), []
+    for nudge in (_NUDGE, -_NUDGE):
+        with contextlib.suppress(Exception):  # It may take a value out of its valid range.
+            nudged.append(results(nudge))
     return any(
-        error > _MARGIN * max((_distance(each[at], expected[at], finite_only=True) for each in nudged), default=0)
+        error > _MARGIN * max((_distance(each[at], usual[at], finite_only=True) for each in nudged), default=0)
         for at, error in excess.items()
     )
 
 
-def nudged_results(recording: Recording, written: Sequence[int], rewind: Callable[[], None]) -> Iterator[list[Tensor]]:
-    """The `written` buffers and the outputs, from torch on inputs that are moved a little, one way and the other."""
-    for sign in (1, -1):
-        rewind()
-        generator, external = torch.Generator().manual_seed(0), {}
-        for buffer, tensor in recording.external.items():
-            external[buffer] = tensor.clone()
-            if tensor.is_floating_point():
-                noise = torch.randn(len(tensor), generator=generator).to(tensor.device)
-                external[buffer].mul_(1 + sign * _NUDGE * noise)
-        with contextlib.suppress(ValueError, IndexError):  # A nudge may take a value out of its valid range.
-            outputs = interpret(recording, external)
-            yield [*(external[buffer] for buffer in written), *outputs]
+def _nudged(tensor: Tensor, share: float, generator: torch.Generator) -> Tensor:
+    """A copy. Whole numbers stay as they are, since they may be flags or counts."""
+    if not tensor.is_floating_point():
+        return tensor.clone()
+    noise = torch.randn(len(tensor), generator=generator).to(tensor.device)
+    return tensor.where(tensor == tensor.round(), (tensor * (1 + share * noise)).to(tensor.dtype))
 
 
 def _distance(first: Tensor, second: Tensor, *, finite_only: bool = False) -> float:

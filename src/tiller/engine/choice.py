@@ -9,6 +9,7 @@ from typing import Any, Literal, TypeAlias, TypeVar, cast
 import torch
 
 from tiller.core.distributed.collectives import all_gather_object
+from tiller.engine.counters import Counters
 from tiller.engine.cuda_graphs import CudaGraph
 from tiller.engine.native.compiler import BuildError, find_compiler
 from tiller.engine.native.program import NativeProgram
@@ -29,9 +30,9 @@ class Engine:
     def __init__(self, name: Literal["native", "torch"], device: torch.device, owner: object) -> None:
         self.description = "torch"
         """All that decides how it rounds."""
-        self.functions: dict[str, Replayed] = {}
-        self.refused: list[str] = []
-        """The functions that run in torch after all. A checkpoint keeps this, so that a resumed run rounds alike."""
+        self.functions: list[Replayed] = []
+        self.has_given_up = False
+        """A checkpoint keeps this, so that a resumed run rounds alike."""
         self._owner = owner
         self._build: Callable[[Recording], Program] | None = None
         if name == "native":
@@ -43,9 +44,9 @@ class Engine:
         function: _Function,
         *,
         prepare: Callable[[], None] = lambda: None,
-        is_update: bool = False,
+        together: bool = False,
     ) -> _Function:
-        """A stand-in for `function`. One that `is_update` may change the owner, and every rank calls it together."""
+        """A stand-in for `function`. If every rank calls it `together`, it may use collectives."""
         if self._build is None:
 
             def plain(*arguments: Any) -> Any:
@@ -56,26 +57,30 @@ class Engine:
 
         def on_refusal(reason: str) -> None:
             _log.warning(f"The {name} cannot be replayed, so it runs in plain torch, more slowly. {reason}")
-            # An update that is no longer watched could change what the other recordings take to be fixed.
-            self.turn_off(list(self.functions) if is_update else [name])
+            self.give_up()
 
-        self.functions[name] = Replayed(
-            function, self._owner, self._build, on_refusal, prepare=prepare, together=is_update
+        self.functions.append(
+            Replayed(function, self._owner, self._build, on_refusal, prepare=prepare, together=together)
         )
-        return cast(_Function, self.functions[name])
+        return cast(_Function, self.functions[-1])
 
-    def turn_off(self, names: list[str]) -> None:
-        self.refused = sorted({*self.refused, *names})
-        for name in self.functions.keys() & names:
-            self.functions[name].turn_off()
+    def give_up(self) -> None:
+        """For every function, since one that is no longer watched could change what the others take to be fixed."""
+        self.has_given_up = True
+        for function in self.functions:
+            function.turn_off()
 
     @contextlib.contextmanager
     def allowing_changes(self) -> Iterator[None]:
         """Within this block, the owner may be changed in any way. If it is, its functions are recorded afresh."""
-        before = held_state(self._owner) if self.functions else {}
-        yield
-        if self.functions and differences(before, held_state(self._owner)):
-            for function in self.functions.values():
+        if not self.functions:
+            yield
+            return
+        before = held_state(self._owner)
+        with Counters(self._owner).showing_numbers():
+            yield
+        if differences(before, held_state(self._owner)):
+            for function in self.functions:
                 function.forget()
 
     def _choose_backend(self, device: torch.device) -> None:

@@ -1,6 +1,7 @@
 """The Python state that a replay does keep up: delays, and the schedules of learning rates."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
@@ -30,6 +31,16 @@ class Counters:
     def rates_as_numbers(self) -> None:
         for group in self._groups:
             group["lr"] = float(group["lr"])
+
+    @contextlib.contextmanager
+    def showing_numbers(self) -> Iterator[None]:
+        """For code that expects rates to be numbers. Those that it leaves alone become the same tensors again."""
+        rates = [group["lr"] for group in self._groups]
+        self.rates_as_numbers()
+        yield
+        for group, rate in zip(self._groups, rates, strict=True):
+            if group["lr"] == float(rate):
+                group["lr"] = rate
 
     def due(self) -> tuple[bool, ...]:
         """Which delayed parts run at their next call."""

@@ -21,6 +21,7 @@ from tiller.optim.discovery import ATOMS, children, walk
 OPTIMIZER_STATE = "the state of "
 _COUNTED = (Periodic, optim.TargetUpdater, optim.Scheduler)
 _LIBRARIES = frozenset({"tiller", "torch", "numpy", *sys.stdlib_module_names})
+_OPTIMIZER_TABLES = ("state", "param_groups")
 _GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 
 
@@ -32,18 +33,24 @@ def python_state(owner: object) -> dict[str, object]:
 
 def held_state(owner: object) -> dict[str, object]:
     """By dotted path. Two of these are equal if a recording made at one time would still hold at the other."""
-    return dict(entry for path, item in walk(owner) for entry in _entries(path, item))
+    state, seen, roots = dict[str, object](), dict[int, Any](), deque([("", owner)])
+    while roots:
+        root_path, root = roots.popleft()
+        for path, item in walk(root, seen):
+            path = f"{root_path}.{path}".strip(".")
+            state.update(_entries(path, item, is_owned=root is owner))
+            beyond = [*_named_by_code(item), *_optimizer_attributes(path, item)]
+            state.update((name, _summary(value)) for name, value in beyond)
+            roots += beyond
+    return state
 
 
 def differences(before: dict[str, object], after: dict[str, object]) -> list[str]:
     return [path for path in before | after if before.get(path, ...) != after.get(path, ...)]
 
 
-def _entries(path: str, item: Any) -> Iterator[tuple[str, Any]]:
+def _entries(path: str, item: Any, *, is_owned: bool) -> Iterator[tuple[str, Any]]:
     kind = type(item)
-    for name, value in _named_by_code(item):
-        is_collection = type(value) in (dict, list, set, deque)
-        yield name, _summary((len(value), *(part for _, part in children(value))) if is_collection else value)
     if issubclass(kind, torch.optim.Optimizer):
         for number, group in enumerate(item.param_groups):
             yield from ((f"{path}.{key}[{number}]", _summary(value)) for key, value in group.items() if key != "params")
@@ -51,11 +58,18 @@ def _entries(path: str, item: Any) -> Iterator[tuple[str, Any]]:
             yield from ((f"{OPTIMIZER_STATE}{path}.{key}[{number}]", _summary(value)) for key, value in slots.items())
     elif issubclass(kind, _GENERATORS):
         yield f"the random generator {path}", pickle.dumps(item)
+    elif hasattr(kind, "__next__"):  # There is no telling whether it has moved on.
+        yield f"the iterator {path}", object()
     else:
         for key, child in children(item):
-            is_counter = issubclass(kind, _COUNTED) and key in ("_calls", "_steps")
+            is_counter = is_owned and issubclass(kind, _COUNTED) and key in ("_calls", "_steps")
             if not is_counter:
                 yield f"{path}.{key}".lstrip("."), _summary(child)
+
+
+def _optimizer_attributes(path: str, item: Any) -> Iterator[tuple[str, Any]]:
+    if issubclass(type(item), torch.optim.Optimizer):
+        yield from ((f"{path}.{key}", value) for key, value in vars(item).items() if key not in _OPTIMIZER_TABLES)
 
 
 def _named_by_code(item: Any) -> Iterator[tuple[str, Any]]:
@@ -82,6 +96,6 @@ def _summary(value: Any) -> object:
         return value.layout == torch.strided and value.data_ptr(), value.shape, value.requires_grad
     if issubclass(kind, np.ndarray) and value.dtype != object:
         return zlib.crc32(np.ascontiguousarray(value).tobytes()) if value.nbytes < 2**24 else id(value)
-    if kind in ATOMS or issubclass(kind, np.generic) or kind is tuple:
-        return repr(value) if kind is not tuple else [repr(each) for each in value if type(each) in ATOMS]
-    return id(value)
+    if kind is tuple:
+        return list(map(_summary, value))
+    return repr(value) if kind in ATOMS or issubclass(kind, np.generic) else id(value)

@@ -17,6 +17,7 @@ from tiller.engine.recording import Call, Recording, View, flattened, substitute
 aten = torch.ops.aten
 _READS_VALUES = "It reads a tensor's value into Python, as .item(), .numpy() and an `if` on a tensor do."
 _EXITS = frozenset({"numpy", "tolist", "__array__", "__dlpack__", "data_ptr"})
+_CONSTRUCTORS = frozenset({"tensor", "as_tensor", "asarray", "new_tensor"})
 
 
 class _Traits(NamedTuple):
@@ -34,7 +35,7 @@ class Recorder:
     `rates` are tensors that schedulers fill. That is done afresh after each replay, and so is not recorded.
     """
 
-    def __init__(self, rates: Iterable[Tensor] = ()) -> None:
+    def __init__(self, rates: Iterable[Tensor] = (), generators: Iterable[Any] = ()) -> None:
         self.recording = Recording()
         self.refusal: str | None = None
         """Why a replay would not do what the call does."""
@@ -42,6 +43,7 @@ class Recorder:
         self.generator_states: list[Tensor] = []
         self._buffers: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
         self._rates, self._rates_set = {rate.data_ptr() for rate in rates}, set[int]()
+        self._first_states = {each._cdata: each.get_state() for each in generators}
         self._assertions: set[int] = set()
         self._paused = False
 
@@ -95,6 +97,8 @@ class Recorder:
                 self.refuse(_READS_VALUES)
             elif traits.shape_varies and (operator is not aten.index.Tensor or _has_mask(arguments[1])):
                 self.refuse("It makes a tensor whose shape depends on values, as indexing by a mask does.")
+            elif torch.is_inference_mode_enabled():
+                self.refuse("It uses inference mode, in which reads of values cannot be seen. Use torch.no_grad.")
             elif operator.namespace == "c10d":
                 self.refuse("It calls torch.distributed itself.")
             named = dict(zip(traits.names, arguments, strict=False)) | keywords
@@ -132,6 +136,7 @@ class Recorder:
         result = function(*arguments, **keywords)
         results = [self.view_of(each, is_new=True) if isinstance(each, Tensor) else None for each in flattened(result)]
         writes += [view for view in results if view and view.buffer >= known]
+        has_effects |= result is None and not writes  # It can only be a check.
         if writes or has_effects:
             self.recording.calls.append(Call(function, given, named, results, reads, writes, has_effects))
         return result
@@ -144,7 +149,9 @@ class Recorder:
         known: list[Any] = self.recording.generators
         if generator is not None and all(generator._cdata != each._cdata for each in known):
             self.recording.generators.append(generator)
-            self.generator_states.append(generator.get_state())
+            self.generator_states.append(state := generator.get_state())
+            if not self._first_states.get(generator._cdata, state).equal(state):
+                self.refuse("It seeds a generator.")
 
     @contextlib.contextmanager
     def _pause(self) -> Iterator[None]:
@@ -178,7 +185,7 @@ class _Functions(TorchFunctionMode):
         self._owner = owner
 
     def __torch_function__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
-        if func.__name__ in _EXITS:
+        if func.__name__ in _EXITS or (func.__name__ in _CONSTRUCTORS and any(map(_lists_tensors, args))):
             self._owner.refuse(_READS_VALUES)
         elif func is torch.nn.functional.one_hot:
             return _one_hot(*args, **kwargs or {})
@@ -200,6 +207,10 @@ def _traits(operator: Any) -> _Traits:
         reads_values=torch.Tag.data_dependent_output in tags,
         shape_varies=torch.Tag.dynamic_output_shape in tags,
     )
+
+
+def _lists_tensors(value: object) -> bool:
+    return isinstance(value, list | tuple) and any(isinstance(leaf, Tensor) for leaf in flattened(value))
 
 
 def _has_mask(indices: Iterable[Tensor | None]) -> bool:

@@ -6,6 +6,7 @@ run in torch to record it is undone and replayed. Only a call that no replay cou
 
 import contextlib
 import dataclasses
+import enum
 import gc
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any
@@ -20,10 +21,17 @@ from tiller.core.runtime.recording import recorder as active_recorder
 from tiller.engine.counters import Counters
 from tiller.engine.recording import Program, Recording
 from tiller.engine.trial import Trial
-from tiller.optim.discovery import find_instances
+from tiller.optim.discovery import ATOMS, find_instances
 
 _MOST_RECORDINGS = 32
 _RECHECK_FACTOR = 64
+_OTHER_RANK = "Another rank cannot replay it."
+
+
+class _Way(enum.IntEnum):
+    """How a call is made. Ranks take the highest that any of them needs."""
+
+    REPLAY, RECORD, TORCH = range(3)
 
 
 @dataclasses.dataclass
@@ -39,7 +47,7 @@ class _Replay:
     """How far a call moves each counter."""
     calls: int = 1
     recheck_at: int = 2
-    """When it is recorded again. That shows a dependence on what the owner does not hold, such as a global."""
+    """When it is recorded again. That shows a dependence on what cannot be watched, such as the clock."""
 
 
 @contextlib.contextmanager
@@ -73,33 +81,42 @@ class Replayed:
     ) -> None:
         self._function, self._owner, self._build, self._on_refusal = function, owner, build, on_refusal
         self._prepare = prepare
-        self._any_rank: Callable[[bool], object] = all_reduce_max if together and world_size() > 1 else bool
-        self.is_on = True
+        self._agreed: Callable[[int], int] = all_reduce_max if together and world_size() > 1 else int
+        """The highest of the ranks' values."""
+        self._is_on = True
         self.forget()
 
     def __call__(self, *arguments: Any) -> Any:
-        if not self.is_on or active_recorder.get():
-            self._prepare()
+        if active_recorder.get():
             return self._function(*arguments)
+        if not self._is_on:
+            self._agreed(_Way.TORCH)
+            return self._in_torch(arguments)
         leaves: list[Any]
         leaves, structure = optree.tree_flatten(arguments, namespace=NAMESPACE)  # type: ignore[arg-type]
-        kinds = tuple([(leaf.shape, leaf.dtype) if isinstance(leaf, Tensor) else leaf for leaf in leaves])
+        kinds = tuple([(leaf.shape, leaf.dtype) if isinstance(leaf, Tensor) else _kind(leaf) for leaf in leaves])
         key = (structure, kinds, self._counters.due(), current_mode())
         tensors = [leaf for leaf in leaves if isinstance(leaf, Tensor)]
         if replay := self.replays.get(key):
             replay.calls += 1
             if tensors:
                 torch._foreach_copy_(replay.inputs, tensors)
-        if self._any_rank(replay is None or replay.calls == replay.recheck_at):
-            inputs = replay.inputs if replay else [each.detach().clone().contiguous() for each in tensors]
-            fixed = iter(inputs)
-            given = structure.unflatten([next(fixed) if isinstance(leaf, Tensor) else leaf for leaf in leaves])
-            result, changed = self._record(key, given, inputs)
-        else:
-            assert replay is not None
+        way: int = _Way.REPLAY if replay and replay.calls != replay.recheck_at else _Way.RECORD
+        way = self._agreed(_Way.TORCH if None in kinds else way)
+        if way == _Way.TORCH:
+            self._refuse("It is given something that is no tensor." if None in kinds else _OTHER_RANK)
+            return self._in_torch(arguments)
+        if replay and way == _Way.REPLAY:
             inputs, changed, result = replay.inputs, replay.changed_inputs, self._run(replay)
+        else:
+            inputs = replay.inputs if replay else [each.detach().clone().contiguous() for each in tensors]
+            fixed = (each.detach() for each in inputs)  # The function may reshape its own, or ask for their gradients.
+            given = structure.unflatten([next(fixed) if isinstance(leaf, Tensor) else leaf for leaf in leaves])
+            if not (outcome := self._record(key, given, inputs)):
+                return self._in_torch(arguments)
+            result, changed = outcome
         for at in changed:
-            tensors[at].copy_(inputs[at])
+            tensors[at].detach().copy_(inputs[at])
         return result
 
     def forget(self) -> None:
@@ -109,7 +126,7 @@ class Replayed:
         _fuse_adam(self._owner)
 
     def turn_off(self) -> None:
-        self.is_on, self.replays = False, {}
+        self._is_on, self.replays = False, {}
 
     def _run(self, replay: _Replay) -> Any:
         replay.program.run()
@@ -119,45 +136,54 @@ class Replayed:
         )
 
     @_without_garbage_collection()
-    def _record(self, key: Hashable, arguments: Any, inputs: list[Tensor]) -> tuple[Any, list[int]]:
-        """Gives the result, and which inputs were changed in place."""
+    def _record(self, key: Hashable, arguments: Any, inputs: list[Tensor]) -> tuple[Any, list[int]] | None:
+        """Gives the result, and which inputs were changed in place. Gives None if the call is still to be made."""
         self._prepare()
         trial = Trial(self._owner, self._counters)
         try:
             trial.run(self._function, arguments)
-        except TillerError:
-            raise
-        except Exception as error:  # A fault of the function itself comes again below.
+        except Exception as error:  # A fault of the function itself will come again.
+            if isinstance(error, TillerError) or self._agreed is not int:  # Other ranks could not follow a second try.
+                raise
             trial.rewind()
-            self.turn_off()
             self._counters.rates_as_numbers()  # Some optimisers take no tensor.
-            result = self._function(*arguments)
-            self._on_refusal(_brief(error))
-            return result, list(range(len(inputs)))
+            self._refuse(_brief(error))
+            return None
         changed = trial.changed(inputs)
         try:
             self._require(trial.refusal)
-            if self._any_rank(trial.made_optimizer_state):
+            if self._agreed(trial.made_optimizer_state):
                 return trial.result(), changed
-            known = self.replays.get(key)
-            self._require(_difference(known, trial) if known else self._too_many())
-            trial.keep_outcome()
-            replay = known or self._compile(trial, inputs, changed)
-            self._require(replay if isinstance(replay, str) else None)
-            assert not isinstance(replay, str)
-            trial.rewind()
-            result = self._run(replay)
-            if self._any_rank(known is None):
-                self._require(trial.mismatch(replay.program, self._any_rank))
-        except _RefusedError as refusal:
+            return self._replay_in_its_place(key, trial, inputs, changed), changed
+        except TillerError:
+            raise
+        except Exception as error:
             trial.restore_outcome()
-            self.turn_off()
-            self._on_refusal(str(refusal))
+            self._refuse(_brief(error))
             return trial.result(), changed
+
+    def _replay_in_its_place(self, key: Hashable, trial: Trial, inputs: list[Tensor], changed: list[int]) -> Any:
+        known = self.replays.get(key)
+        self._require(_difference(known, trial) if known else self._too_many())
+        trial.keep_outcome()
+        replay = known or self._compile(trial, inputs, changed)
+        self._require(replay if isinstance(replay, str) else None)
+        assert not isinstance(replay, str)
+        trial.rewind()
+        result = self._run(replay)
+        self._require(None if known else trial.mismatch(replay.program))
         if replay.calls == replay.recheck_at:
             replay.recheck_at *= _RECHECK_FACTOR
         self.replays[key] = replay
-        return result, changed
+        return result
+
+    def _in_torch(self, arguments: Any) -> Any:
+        self._prepare()
+        return self._function(*arguments)
+
+    def _refuse(self, reason: str) -> None:
+        self.turn_off()
+        self._on_refusal(reason)
 
     def _compile(self, trial: Trial, inputs: list[Tensor], changed: list[int]) -> _Replay | str:
         try:
@@ -173,12 +199,17 @@ class Replayed:
         return f"It is called with more than {_MOST_RECORDINGS} shapes of input." if is_full else None
 
     def _require(self, fault: str | None) -> None:
-        if self._any_rank(fault is not None):
-            raise _RefusedError(fault or "Another rank cannot replay it.")
+        if self._agreed(fault is not None):
+            raise _RefusedError(fault or _OTHER_RANK)
 
 
 class _RefusedError(Exception):
     pass
+
+
+def _kind(leaf: object) -> Hashable:
+    """A number is fixed in its recording. Anything else could change unseen."""
+    return repr(leaf) if type(leaf) in ATOMS else None
 
 
 def _difference(replay: _Replay, trial: Trial) -> str | None:

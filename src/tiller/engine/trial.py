@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import optree
+import torch
 from torch import Tensor
 
 from tiller.core import NAMESPACE, rng_state, set_rng_state
@@ -12,7 +13,7 @@ from tiller.engine.counters import Counters
 from tiller.engine.python_state import OPTIMIZER_STATE, differences, python_state
 from tiller.engine.recorder import Recorder
 from tiller.engine.recording import Program
-from tiller.optim.discovery import ATOMS
+from tiller.optim.discovery import ATOMS, find_instances
 
 
 class _State(NamedTuple):
@@ -25,13 +26,14 @@ class _State(NamedTuple):
 class Trial:
     def __init__(self, owner: object, counters: Counters) -> None:
         self._owner, self._counters = owner, counters
-        self._recorder = recorder = Recorder(counters.rates_as_tensors())
+        self._recorder = recorder = Recorder(counters.rates_as_tensors(), find_instances(owner, torch.Generator))
         self._before = _State(recorder.overwritten, recorder.generator_states, rng_state(), counters.values())
         self._after: _State | None = None
         self.recording = recorder.recording
 
     def run(self, function: Callable[..., Any], arguments: Any) -> None:
         recorder, held = self._recorder, python_state(self._owner)
+        gradients = [each.grad for each in find_instances(self._owner, torch.nn.Parameter) if each.grad is not None]
         with recorder.watching():
             result = function(*arguments)
         leaves: list[Any]
@@ -47,6 +49,9 @@ class Trial:
             recorder.refuse(f"It changes {others[0]}, and a replay changes only the values of tensors, in place.")
         if strange := [leaf for leaf in leaves if not isinstance(leaf, Tensor) and type(leaf) not in ATOMS]:
             recorder.refuse(f"It gives a {type(strange[0]).__name__}, which is not a tree of tensors.")
+        used = {tensor.data_ptr() for tensor in self.recording.external.values()}
+        if any(each.layout == torch.strided and each.untyped_storage().data_ptr() in used for each in gradients):
+            recorder.refuse("It uses a .grad from an earlier call. Set gradients to None before each backward pass.")
         if self._counters.repeats_a_delay(self.counts):
             recorder.refuse("It calls a delayed part more than once.")
 
@@ -72,17 +77,17 @@ class Trial:
         if self._after:
             self._restore(self._after)
 
-    def mismatch(self, program: Program, any_rank: Callable[[bool], object]) -> str | None:
+    def mismatch(self, program: Program) -> str | None:
         """How the program, which has just run in the call's place, did otherwise."""
         assert self._after is not None
         replayed, after = self._state(), self._after
         expected = [*after.buffers.values(), *(leaf for leaf in self.leaves if isinstance(leaf, Tensor))]
         found, before = [*replayed.buffers.values(), *program.outputs], list(self._before.buffers.values())
         excess = checking.excess_errors(found, expected, before)
-        if any_rank(bool(excess)):
-            nudged = list(checking.nudged_results(self.recording, list(after.buffers), self.rewind))
+        if excess:
+            is_wrong = checking.beyond_rounding(excess, self.recording, list(after.buffers), self.rewind)
             self._restore(replayed)
-            if checking.beyond_rounding(excess, expected, nudged):
+            if is_wrong:
                 return f"Its replay differs from torch by {max(excess.values()):.2g}, which is more than rounding."
         if not all(state.equal(after.random[name]) for name, state in replayed.random.items() if "gauss" not in name):
             return "Its replay leaves the random generators in another state than torch does."
@@ -93,6 +98,7 @@ class Trial:
         generators = [generator.get_state() for generator in self.recording.generators]
         return _State(buffers, generators, rng_state(), self._counters.values())
 
+    @torch.inference_mode()  # Only then may a tensor that was made in that mode be written to.
     def _restore(self, state: _State) -> None:
         for buffer, values in state.buffers.items():
             self.recording.external[buffer].copy_(values)

@@ -58,11 +58,11 @@ def restart_schedules(obj: object) -> None:
         scheduler.load_state_dict({"steps": torch.tensor(0)})
 
 
-def walk(root: object) -> Iterator[tuple[str, Any]]:
+def walk(root: object, seen: dict[int, Any] | None = None) -> Iterator[tuple[str, Any]]:
     # Breadth first and without recursion: short paths win, and a long chain cannot overflow the stack.
     public: deque[tuple[str, Any]] = deque([("", root)])
     private: deque[tuple[str, Any]] = deque()
-    seen: dict[int, Any] = {}  # holds each item, so that no id is reused
+    seen = {} if seen is None else seen  # holds each item, so that no id is reused
     while queue := public or private:
         path, item = queue.popleft()
         if id(item) in seen:

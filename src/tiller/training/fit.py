@@ -53,7 +53,7 @@ def fit(
         "agent's update",
         torch.compile(agent.update) if options.compile else agent.update,
         prepare=functools.partial(prepare_to_learn, agent.policy),
-        is_update=True,
+        together=True,
     )
     run = write_config(path, run_config(learner, inputs), saved.manifest["step"] if saved else 0, machine)
     trackers = Trackers(run) if is_first_rank else contextlib.nullcontext()

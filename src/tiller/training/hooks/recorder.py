@@ -156,7 +156,7 @@ class Recorder:
             "updates": self.updates,
             "seconds": time.monotonic() - self.started,
             "standings": dataclasses.asdict(self.best_score),
-            "not_replayed": self.engine.refused,
+            "engine_gave_up": self.engine.has_given_up,
             "ranks": collectives.all_gather_object(own),
         }
         manifest = {**self._counters(), "finished": finished, "best": self.best_score.best, **self.manifest}
@@ -178,7 +178,8 @@ class Recorder:
         state = unpack(checkpoint.tensors("loop"))
         self.updates, self.started = state["updates"], time.monotonic() - state["seconds"]
         self.best_score = BestScore(**state["standings"])
-        self.engine.turn_off(state.get("not_replayed", []))
+        if state.get("engine_gave_up"):
+            self.engine.give_up()
         same_ranks = len(state["ranks"]) == collectives.world_size()
         own = state["ranks"][collectives.rank() if same_ranks else 0]
         self.sums, self.counts = {name: float(total) for name, total in own["sums"].items()}, Counter(own["counts"])
