@@ -15,7 +15,7 @@ import tiller
 from tiller import cli
 
 PACKAGES = ("agents", "core", "data", "envs", "models", "nn", "ops", "optim", "testing")
-RESULTS = ("demonstration", "estimating", "evaluate", "runs", "sweeping")
+RESULTS = ("demonstration", "estimating", "evaluate", "runs", "shadowing", "sweeping")
 # Members that other parts of Tiller use, and that may change.
 INTERNAL = {
     "Collector": "collect load_state_dict masked state_dict stride",

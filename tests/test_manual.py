@@ -42,6 +42,7 @@ BEFORE = {
         f"train dt {ON_LOGS} --agent.width 8 --agent.layers 1 --out runs/dt",
         "export runs/dt --to policy.pt2",
         DRYER,
+        "python examples/dryer.py next-week.csv",
         "train bc --data historian.csv --task examples/dryer.toml --agent.hidden 8 --updates 1 --out runs/dryer",
     ],
     "docs/estimate.md": [f"train {agent} {ON_LOGS} --out runs/{agent}" for agent in ("bc", "iql")],
@@ -66,7 +67,7 @@ def run_command(line):
     if not (words := shlex.split(line, comments=True)) or line.startswith(NOT_RUN) or "HEAD:" in line or absent:
         return
     words = [match for word in words for match in (map(str, Path().glob(word)) if "*" in word else [word])]
-    if line == DRYER:
+    if line.startswith("python examples/dryer.py"):
         importlib.import_module("examples.dryer").write_export(words[-1], steps=3000)
     else:
         assert words[0] == "tiller"
@@ -88,7 +89,7 @@ def test_the_code_on_a_page_runs(page, tmp_path, monkeypatch):
     rows = np.column_stack([np.arange(60) // 6, np.random.default_rng(0).uniform(-1, 1, (60, 5))])
     np.savetxt("logs.csv", rows, "%g", ",", header="episode,obs_0,obs_1,obs_2,action,reward", comments="")
     for command in BEFORE[page]:
-        run_command(command if command == DRYER else f"tiller {command}")
+        run_command(command if command.startswith("python") else f"tiller {command}")
     names = {"tiller": tiller, "observations": {"listener_0": np.zeros(11)}}
     names["observation"] = gym.make("Pendulum-v1").reset(seed=0)[0]
     for language, code in blocks(page):

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from tiller.exporting import export
     from tiller.models import Model, fit_model, load_model
     from tiller.runs import Run, load_policy, pid_gains, report, run_snapshot
+    from tiller.shadowing import shadow
     from tiller.sweeping import sweep
     from tiller.tasks import Task
     from tiller.training import Event, resume, train
@@ -46,6 +47,7 @@ _HOMES = {
     "report": "runs",
     "resume": "training",
     "run_snapshot": "runs",
+    "shadow": "shadowing",
     "sweep": "sweeping",
     "train": "training",
 }
@@ -86,6 +88,7 @@ __all__ = [
     "report",
     "resume",
     "run_snapshot",
+    "shadow",
     "sweep",
     "testing",
     "train",

@@ -19,6 +19,7 @@ from torch import nn
 import tiller
 from tiller import TillerError, agents
 from tiller.cli import main
+from tiller.exporting.graph import StepGraph
 from tiller.exporting.source.c import CFiles
 from tiller.exporting.source.interpreter import Interpreter
 from tiller.exporting.source.names import identifiers
@@ -60,6 +61,8 @@ def test_source_code_drives_the_dryer_as_actor_does(agent, tmp_path, monkeypatch
             assert status == expected[1]
             now, moved = plant.step(actions)[0], moved + (status == 0)
         assert moved == 75
+    narrow = StepGraph(tiller.load_policy(run), masked=False, float32=True)
+    assert {each.dtype for each in narrow(*narrow.example.values())} == {torch.float32, torch.int32}
     assert passes_under_the_sanitizers(tmp_path / "loop.c")
 
 

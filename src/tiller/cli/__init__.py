@@ -22,6 +22,7 @@ _COMMANDS = {
     "eval": "score a run in a simulator",
     "estimate": "judge runs from logs alone",
     "export": "write a policy as C, Structured Text, ONNX or torch.export",
+    "shadow": "run a policy beside a log that it did not control",
     "collect": "record a policy's episodes as a Minari dataset",
     "report": "draw runs as one HTML page",
     "sweep": "train many seeds, agents and settings, here or on Ray",

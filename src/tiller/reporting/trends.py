@@ -28,6 +28,7 @@ class Trends:
     gaps: npt.NDArray[np.bool_]
     """The rows that do not follow on from the one before."""
     close_up: range
+    close_up_of: str = "the actions move most"
     label: Callable[[int], str]
     """The time of a row."""
 
@@ -43,7 +44,7 @@ def render_trends(trends: Trends) -> str:
         *(_panel(lines, whole, trends) for lines in trends.panels),
     ]
     if len(trends.close_up) < len(whole):
-        body.append(f"<h2>Close up</h2><p>{len(trends.close_up):,} rows on end, where the actions move most.</p>")
+        body.append(f"<h2>Close up</h2><p>{len(trends.close_up):,} rows on end, where {trends.close_up_of}.</p>")
         body += [_panel(lines, trends.close_up, trends) for lines in trends.panels]
     return document(escape(trends.title), body)
 
@@ -52,8 +53,8 @@ def _panel(lines: Mapping[str, Floats], rows: range, trends: Trends) -> str:
     """With more rows than pixels, a line runs through the least and the greatest value of each pixel."""
     shown, edges = slice(rows.start, rows.stop), np.unique(np.arange(_BINS) * len(rows) // _BINS)
     across, width = _LEFT + edges * _BINS / len(rows), max(_BINS / len(rows), 1)
-    kept = [values[shown][~trends.dropped[shown]] for values in lines.values()]
-    ys = ticks(min(map(np.nanmin, kept)), max(map(np.nanmax, kept)), 3)
+    kept = np.concatenate([values[shown][~trends.dropped[shown]] for values in lines.values()])
+    ys = ticks(0, 1, 3) if np.isnan(kept).all() else ticks(np.nanmin(kept), np.nanmax(kept), 3)
     bottom = _HEIGHT - _BOTTOM
 
     def up(y: Floats) -> Floats:

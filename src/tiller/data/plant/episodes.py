@@ -79,11 +79,16 @@ def lead_in(task: Task) -> int:
     return max(back, len(task.observed) > len(task.readings))
 
 
+def step_rows(task: Task, ages: Array) -> Array:
+    """The row at which each step of the dataset begins."""
+    return np.flatnonzero((ages[:-1] >= lead_in(task)) & (ages[1:] > ages[:-1]))
+
+
 def cut_episodes(task: Task, rows: Rows, ages: Array, terminal: Array, dropped: Counter[str]) -> Dataset:
     """`terminal` are the rows at which the task had ended."""
     assert task.episode is not None
     values, back = rows.grid.values, lead_in(task)
-    steps = np.flatnonzero((ages[:-1] >= back) & (ages[1:] > ages[:-1]))
+    steps = step_rows(task, ages)
     if not len(steps):
         raise TillerError(
             f"{rows.source} leaves no step to learn from. Of its {len(ages):,} rows, these are dropped:"

@@ -38,6 +38,8 @@ class Grid:
     """For each row, why a value was carried over, and why one is unknown, as places in `CAUSES`."""
     faults: Counter[str] = field(default_factory=Counter)
     """For each name, how many of its values were carried over or are unknown."""
+    bad_rows: dict[str, Array] = field(default_factory=dict)
+    """For each name, the rows whose own cell was empty, bad or outside the valid range."""
     repeated: int = 0
     """How many records had the time of another."""
 
@@ -235,4 +237,4 @@ def _fill(
     for causes, chosen in ((grid.mended, carried), (grid.lost, ~carried)):
         causes[rows[chosen]] = np.maximum(causes[rows[chosen]], cause[chosen])
     filled[rows[~carried]] = np.nan
-    grid.faults[name] = len(rows)
+    grid.faults[name], grid.bad_rows[name] = len(rows), rows[cause != _MISSING_ROW]

@@ -14,28 +14,37 @@ _CLOSE_UP = 400
 def trends_page(log: PlantLog) -> str:
     data, grid, task = log.data, log.rows.grid, log.data.task
     assert task is not None and data.summary is not None
-
-    def line(name: str) -> dict[str, Array]:
-        details = ", ".join(filter(None, [task.tags[name].column or "drawn", log.units.get(name)]))
-        return {f"{name} ({details})": grid.values[name]}
-
-    def label(row: int) -> str:
-        return log.timeline.describe(grid.source_rows[row]) if log.timeline else f"row {row:,}"
-
-    panels = [line(name) for name in task.measurements]
-    for name, tag in task.setpoints.items():
-        panels[list(task.measurements).index(tag.of)] |= line(name)
     trends = Trends(
         title=data.source,
         facts=data.summary.facts(),
         warnings=data.warnings,
-        panels=[*panels, *map(line, (*task.actions, *task.disturbances))],
+        panels=[*reading_panels(log), *(labelled(log, name) for name in (*task.actions, *task.disturbances))],
         dropped=log.ages < 0,
         gaps=grid.start,
         close_up=_most_active_rows(task, log),
-        label=label,
+        label=lambda row: time_of(log, row),
     )
     return render_trends(trends)
+
+
+def labelled(log: PlantLog, name: str) -> dict[str, Array]:
+    assert log.data.task is not None
+    details = ", ".join(filter(None, [log.data.task.tags[name].column or "drawn", log.units.get(name)]))
+    return {f"{name} ({details})": log.rows.grid.values[name]}
+
+
+def reading_panels(log: PlantLog) -> list[dict[str, Array]]:
+    """One for each measurement, with its setpoints."""
+    task = log.data.task
+    assert task is not None
+    panels = {name: labelled(log, name) for name in task.measurements}
+    for name, tag in task.setpoints.items():
+        panels[tag.of] |= labelled(log, name)
+    return list(panels.values())
+
+
+def time_of(log: PlantLog, row: int) -> str:
+    return log.timeline.describe(log.rows.grid.source_rows[row]) if log.timeline else f"row {row:,}"
 
 
 def _most_active_rows(task: Task, log: PlantLog) -> range:

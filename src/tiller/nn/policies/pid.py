@@ -63,8 +63,8 @@ class PIDPolicy(nn.Module):
 
     @property
     def tuning(self) -> Tuning:
-        gain, integral_time, derivative_time = (self.start * self.logs.double().exp()).unbind()
-        return Tuning(gain, integral_time, derivative_time, self.feed_unit * self.feed.double())
+        gain, integral_time, derivative_time = (self.start * self.logs.to(self.start.dtype).exp()).unbind()
+        return Tuning(gain, integral_time, derivative_time, self.feed_unit * self.feed.to(self.start.dtype))
 
     def initial_state(self, batch: int) -> Tree:
         state = {name: self.start.new_zeros(batch, len(self.measured)) for name in ("error", "measurement", "slope")}
@@ -76,7 +76,7 @@ class PIDPolicy(nn.Module):
         return state
 
     def act(self, step: Step, state: Tree, *, explore: bool = False) -> Decision:
-        seen, wiring, started = step.observation.double(), self.wiring, state["started"]
+        seen, wiring, started = step.observation.to(self.start.dtype), self.wiring, state["started"]
         gain, integral_time, derivative_time, feed_forward = self.tuning
         error, measurement = seen[:, wiring.errors], seen.index_select(1, self.measured)
         bend = (started * (measurement - state["measurement"]) - state["slope"]) / (
