@@ -145,9 +145,9 @@ def test_actor_takes_none_for_a_bad_reading_and_warns(run, monkeypatch):
         actor(now | {"inflow": "Bad"})
 
 
-def test_a_rare_spike_does_not_widen_what_the_logs_cover():
-    values = np.append(np.arange(5000) % 10, 9999.0)[:, None]
-    assert covered_ranges(values, tiller.core.Box((1,))) == {"": {"low": [0], "high": [9]}}
+def test_the_logs_cover_their_tails_but_not_their_spikes():
+    values = np.append(np.arange(5000) % 10, [12, -3, 9999.0, -20])[:, None]
+    assert covered_ranges(values, tiller.core.Box((1,))) == {"": {"low": [-3], "high": [12]}}
 
 
 def test_a_run_covers_the_logs_of_the_run_that_it_starts_from(run, tmp_path):

@@ -8,7 +8,7 @@ import numpy as np
 from tiller.core.specs import Box, Leaf, Spec, spec_leaves
 from tiller.core.trees import Array, Tree, lookup
 
-_RARE, _MOST_VALUES, _MOST_ELEMENTS = 0.001, 1_000_000, 10_000
+_RARE, _FAR, _MOST_VALUES, _MOST_ELEMENTS = 0.001, 0.5, 1_000_000, 10_000
 
 
 def extremes(values: Array) -> tuple[Array, Array]:
@@ -23,14 +23,16 @@ def extremes(values: Array) -> tuple[Array, Array]:
 
 
 def covered_ranges(observations: Tree, spec: Spec) -> dict[str, dict[str, Any]]:
-    """The `low` and `high` of each element of each continuous leaf. The rarest values, such as spikes, do not count."""
+    """The `low` and `high` of each element of each continuous leaf. Rare, far spikes do not count."""
     ranges = {}
     for path, leaf in spec_leaves(spec).items():
         if isinstance(leaf, Box) and not leaf.is_image and 0 < (size := math.prod(leaf.shape)) <= _MOST_ELEMENTS:
             values = lookup(observations, path)
             some = np.asarray(values[:: len(values) * size // _MOST_VALUES | 1], float).reshape(-1, size)
-            low, high = np.quantile(some, [_RARE, 1 - _RARE], axis=0, method="nearest").tolist()
-            ranges[path] = {"low": low, "high": high}
+            low, high = np.quantile(some, [_RARE, 1 - _RARE], axis=0, method="nearest")
+            is_spike = (some < low - _FAR * (high - low)) | (some > high + _FAR * (high - low))
+            low, high = extremes(np.where(is_spike, low, some))
+            ranges[path] = {"low": low.tolist(), "high": high.tolist()}
     return ranges
 
 
