@@ -1,7 +1,6 @@
 """From a fit to its report: how well it predicts, what it says of the plant, and what the logs cannot show."""
 
 import math
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +11,7 @@ from tiller.core.messages import counted, listed
 from tiller.core.trees import Array
 from tiller.data import Dataset
 from tiller.data.ranges import element_names
+from tiller.models.excitation import hidden_gains
 from tiller.models.fitting import Fit
 from tiller.models.predictions import Predictions, predict, usable_starts
 from tiller.models.responses import Described, describe, in_units, step_responses
@@ -19,8 +19,8 @@ from tiller.models.results import Accuracy, ModelReport, Response
 from tiller.models.steps import LoggedSteps, Memories, thinned
 from tiller.simulation.codecs import PlantCodec, StateCodec
 
-_LITTLE_FREEDOM, _MOST_DOUBT, _NO_BETTER, _FEW_STEPS, _OFTEN = 0.1, 0.5, 0.9, 100, 0.05
-_LINEARISED_ROWS, _REGRESSED_ROWS, _LONGEST_HORIZON, _USUAL_HORIZON = 512, 20_000, 200, 20
+_MOST_DOUBT, _NO_BETTER, _FEW_STEPS, _OFTEN = 0.5, 0.9, 100, 0.05
+_LINEARISED_ROWS, _LONGEST_HORIZON, _USUAL_HORIZON = 512, 200, 20
 
 
 class Appraisal(NamedTuple):
@@ -54,7 +54,7 @@ def appraise(fit: Fit, horizon: int | None, test: Dataset | None) -> Appraisal:
         described = [
             [describe(each, dynamics.structure.history) for each in row] for row in curves.transpose(1, 2, 0, 3)
         ]
-    hidden = dict(_hidden_gains(fit, actions))
+    hidden = dict(hidden_gains(fit.memories, fit.memories.warm(fit.split.fitted), actions)) if actions else {}
     main = {
         action: row[int(np.argmax([each.size for each in row]))] for action, row in zip(actions, described, strict=True)
     }
@@ -86,6 +86,13 @@ def appraise(fit: Fit, horizon: int | None, test: Dataset | None) -> Appraisal:
 
     outside = float(predictions.outside.mean()) if predictions else 0.0
     warnings = [] if matters else unpredicted
+    for action, each in main.items() if data.task and not doubts else ():
+        gain, high = each.response.gain or 0, each.response.gain_high or 0
+        if each.response.time_constant is not None and high - gain > _MOST_DOUBT * abs(gain):
+            why = (
+                f"The log shows how the response to '{action}' begins, but hardly where it ends, so its gain is rough."
+            )
+            warnings.append(f"{why} {_step_test(data, action, None)}")
     if outside > _OFTEN:
         warnings.append(f"{outside:.0%} of the predictions met values outside the range that the model was fitted on.")
     report = ModelReport(
@@ -133,37 +140,6 @@ def _predict(fit: Fit, given: int | None, usual: int, test: Dataset | None, name
         return None
     horizon = given or min(usual, -(-longest * 2 // 3))
     return predict(dynamics, memories, usable_starts(memories, rows, reach, horizon), reach, horizon, names)
-
-
-def _hidden_gains(fit: Fit, actions: list[str]) -> Iterator[tuple[str, str]]:
-    """An action whose moves follow from all else that the model sees could have any effect, and fit as well.
-
-    Setpoints are no input of the model, so their changes count as moves of the action's own.
-    """
-    if not actions:
-        return
-    steps = fit.steps
-    rows = fit.memories.warm(fit.split.fitted)
-    moves = (steps.rows[rows] - steps.rows[rows - (steps.age[rows] > 0).long()])[:, -len(actions) :]
-    sizes, gram = moves.double().square().mean(0).sqrt(), torch.zeros((), dtype=torch.float64)
-    for part in rows.split(_REGRESSED_ROWS):  # Every row counts, since a step test is a few rows among many.
-        memory = fit.memories[part].double()
-        plain = torch.cat([memory[..., :1], memory[..., 1:] + memory[..., :1]], -1).flatten(1)
-        inputs = torch.cat([plain, plain.new_ones(len(part), 1)], 1)
-        gram = gram + inputs.T @ inputs
-    depth, spare = fit.simulator.dynamics.structure.depth, max(len(rows) - len(gram), len(rows) / 2)
-    inverse = torch.linalg.inv(gram + 1e-12 * len(rows) * torch.eye(len(gram))).diagonal()
-    free = (1 / inverse[-1 - len(actions) * depth : -1 : depth].abs() / spare).sqrt()
-    levels = steps.rows[rows, -len(actions) :].std(0, correction=0)
-    for action, size, level, own in zip(actions, sizes, levels, free, strict=True):
-        if level < 1e-6:
-            yield action, f"'{action}' never moved, so the log cannot show its gain."
-        elif own < _LITTLE_FREEDOM * (size if depth > 1 else size.minimum(level)):
-            yield (
-                action,
-                f"The log cannot show the gain of '{action}'. Nearly all of its moves follow from the readings and from"
-                " the moves before, as in a closed loop whose setpoint never changes.",
-            )
 
 
 def _step_test(data: Dataset, action: str, settling: int | None) -> str:

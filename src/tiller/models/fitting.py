@@ -12,17 +12,17 @@ from tiller import engine, optim
 from tiller.core import TillerError
 from tiller.data import Dataset
 from tiller.data.plant.agent_view import limit_weights
-from tiller.models.linear import LinearFit, filter_choices, filters_of, fit_linear
+from tiller.models.linear import fit_linear
 from tiller.models.resampling import Resampling, draw
 from tiller.models.steps import LoggedSteps, Memories, at_most, thinned
 from tiller.simulation.codecs import PlantCodec, require_vectors
 from tiller.simulation.config import ModelConfig
-from tiller.simulation.dynamics import Structure
+from tiller.simulation.dynamics import Dynamics, Structure
 from tiller.simulation.simulators import PlantSimulator, Simulator, StateSimulator
 
 _MOST_STEPS, _FEWEST_PIECES, _FEWEST_STEPS, _MOST_FEATURES = 1_000_000, 20, 5, 4000
 _BATCH, _FEWEST_WINDOWS, _ENDINGS, _CHECKS, _CHECKED_STEPS, _CHECKED_WINDOWS = 256, 32, 32, 12, 4000, 400
-_LATE_GAIN, _NEGLIGIBLE, _LINEAR_PACE, _OUTLYING = 0.1, 1e-3, 0.1, 3.0
+_LATE_GAIN, _NEGLIGIBLE, _OUTLYING, _TASK_HORIZON, _USUAL_HORIZON, _MOST_DOUBLED = 0.1, 1e-3, 3.0, 32, 4, 500
 
 
 class FitDiagnostics(NamedTuple):
@@ -55,19 +55,20 @@ def fit_simulator(data: Dataset, config: ModelConfig, held_out_horizon: int = 1)
         raise TillerError(f"A model needs at least {_FEWEST_STEPS} steps, and {data.source} has {data.steps}.")
     task, steps = data.task, LoggedSteps(at_most(data, _MOST_STEPS, _FEWEST_PIECES))
     structure = _structure(steps, config)
-    horizon = config.fit_horizon or (max(32, 2 * structure.history) if task else 4)
+    horizon, history = config.fit_horizon or (_TASK_HORIZON if task else _USUAL_HORIZON), structure.history
     split = Resampling(steps, config.members, max(horizon, held_out_horizon))
-    horizon = max(min(horizon, int(split.reach.max())), 1)
-    choices = filter_choices(steps, structure.history) if structure.history > 1 else [()]
-    linear = fit_linear(
-        steps, split, structure, choices if config.filters is None else [filters_of(config.filters)], horizon
-    )
-    updates = _usual_updates(steps) if config.updates is None else config.updates
-    diagnostics = _Descent(linear, split, horizon).run(updates, config.learning_rate)
+    # The task's history is only a rough guess at what a model needs.
+    others = [] if config.history or history == 1 else [2 * history, history // 2, history // 4, history // 8]
+    others = [each for each in others if 2 <= each <= max(history, _MOST_DOUBLED // structure.columns)]
+    dynamics, memories = fit_linear(steps, split, structure, [history, *others], config.filters, horizon)
+    if task and not config.fit_horizon:
+        horizon = max(horizon, min(dynamics.structure.history, _TASK_HORIZON) + _TASK_HORIZON // 2)
+    descent = _Descent(dynamics, memories, split, max(min(horizon, int(split.reach.max())), 1))
+    diagnostics = descent.run(_usual_updates(steps) if config.updates is None else config.updates, config.learning_rate)
 
-    dynamics = linear.dynamics.requires_grad_(False).eval()
+    dynamics.requires_grad_(False).eval()
     if steps.readings:
-        spread = dynamics(linear.memories[thinned(split.fitted, _CHECKED_STEPS)]).change.std(0, correction=0)
+        spread = dynamics(memories[thinned(split.fitted, _CHECKED_STEPS)]).change.std(0, correction=0)
         size = steps.changes(split.fitted).square().mean(0).sqrt()
         dynamics.usual_spread.copy_(spread.quantile(0.99, dim=0).maximum(0.01 * size).clamp(min=1e-6))
     if isinstance(steps.codec, PlantCodec):
@@ -76,7 +77,7 @@ def fit_simulator(data: Dataset, config: ModelConfig, held_out_horizon: int = 1)
         simulator.limit_weights.copy_(torch.from_numpy(limit_weights(data)))
     else:
         simulator = StateSimulator(dynamics, steps.codec)
-    return Fit(simulator.eval(), steps, linear.memories, split, diagnostics)
+    return Fit(simulator.eval(), steps, memories, split, diagnostics)
 
 
 def _structure(steps: LoggedSteps, config: ModelConfig) -> Structure:
@@ -109,17 +110,12 @@ def _usual_updates(steps: LoggedSteps) -> int:
 
 
 class _Descent(torch.nn.Module):
-    """The dynamics, the reward and the endings are fitted side by side, and each keeps its own best weights."""
+    """Fits the networks of the dynamics, the reward and the endings side by side. Each keeps its best weights."""
 
-    def __init__(self, linear: LinearFit, split: Resampling, horizon: int) -> None:
+    def __init__(self, dynamics: Dynamics, memories: Memories, split: Resampling, horizon: int) -> None:
         super().__init__()
-        self.dynamics, self.memories, self.whitening = linear
-        self.steps, self.split, self.horizon = self.memories.steps, split, horizon
-        dynamics, steps = self.dynamics, self.steps
-        dynamics.linear.requires_grad_(False)
-        dynamics.offset.requires_grad_(False)
-        self.shift = torch.nn.Parameter(torch.zeros_like(dynamics.linear))
-        """Of the linear maps, in whitened coordinates, since neighbouring steps of a history are nearly equal."""
+        self.dynamics, self.memories, self.split, self.horizon = dynamics, memories, split, horizon
+        self.steps = steps = memories.steps
         rewards = steps.rewards[steps.is_step].double()
         dynamics.reward_centre.fill_(rewards.mean())
         dynamics.reward_spread.fill_(rewards.std(correction=0))
@@ -144,8 +140,7 @@ class _Descent(torch.nn.Module):
     def run(self, updates: int, rate: float) -> FitDiagnostics:
         """The fit has converged if the second half of the updates brought little of the gain on held-out steps."""
         dynamics = self.dynamics
-        parts = [[self.shift, *dynamics.net.parameters()]]
-        parts += [list(each.parameters()) if each else [] for each in (dynamics.reward, dynamics.ending)]
+        parts = [list(each.parameters()) if each else [] for each in (dynamics.net, dynamics.reward, dynamics.ending)]
         self.optimizer = optim.adam(
             [each for part in parts for each in part], rate, betas=(0.9, 0.99), weight_decay=0.01
         )
@@ -165,8 +160,6 @@ class _Descent(torch.nn.Module):
             for part, kept in zip(parts, best, strict=True):
                 for parameter, value in zip(part, kept, strict=True):
                     parameter.copy_(value)
-            dynamics.linear.copy_(self._linear())
-            self.shift.zero_()
             found, expected = self._calibration()
         first, halfway, last = (
             float(each.sum()) for each in torch.stack(errors).cummin(0).values[[0, (len(errors) - 1) // 2, -1]]
@@ -181,8 +174,9 @@ class _Descent(torch.nn.Module):
             errors, known, (log_std, surprise) = self._misses(starts, with_noise=True)
             # The first step is weighted by its deviation, so that hard steps are not given up (Seitzer et al., 2022).
             normal = (errors[..., 0, :].square() * (-2 * log_std).exp() / 2 + log_std) * log_std.detach().exp()
+            # The later steps weigh no more than it in all, since under feedback their errors are biased.
             later = (_robust(errors[..., 1:, :]) * known[..., 1:, :]).sum() / 2
-            loss = ((normal.sum() + later) / self.horizon + surprise.sum()) / starts.shape[1]
+            loss = (normal.sum() + later / max(self.horizon - 1, 1) + surprise.sum()) / starts.shape[1]
         if dynamics.reward is not None:
             loss = loss + self._reward_squares(draw(self.pools, _BATCH)).sum() / _BATCH
         if dynamics.ending is not None:
@@ -191,20 +185,15 @@ class _Descent(torch.nn.Module):
         optim.minimize(loss, self.optimizer, max_grad_norm=None if self.horizon == 1 else 10.0)
         self.scheduler.step()
 
-    def _linear(self) -> Tensor:
-        return self.dynamics.linear + self.whitening @ self.shift * (_LINEAR_PACE * self.dynamics.scale)
-
     def _misses(self, starts: Tensor, *, with_noise: bool = False) -> tuple[Tensor, Tensor, tuple[Tensor, ...]]:
         """The open-loop errors (members, B, horizon, readings), and which of them the logs can tell.
 
         `with_noise` adds the first step's log deviations, and the surprise of its symbols.
         """
-        count, memory, linear = self.steps.readings, self.memories[starts], self._linear()
+        count, memory = self.steps.readings, self.memories[starts]
         rows = self.steps.rows[self.steps.following(starts, self.horizon)]
-        first = self.dynamics(memory, linear)
-        errors = (
-            self.dynamics.open_loop(memory, rows[..., 1:-1, :], linear, first) - rows[..., 1:, :count]
-        ) / self.unit
+        first = self.dynamics(memory)
+        errors = (self.dynamics.open_loop(memory, rows[..., 1:-1, :], first) - rows[..., 1:, :count]) / self.unit
         known = (torch.arange(self.horizon) < self.split.reach[starts][..., None])[..., None].float()
         if not with_noise:
             return errors, known, ()

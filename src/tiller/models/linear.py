@@ -1,11 +1,12 @@
 """Each member's linear map, by least squares on one-step errors: an ARX model.
 
 Under feedback, actions answer to disturbances that nobody measured. A one-step fit is still unbiased if its memory is
-long enough to predict those too (Forssell and Ljung, 1999), so the held-out stretches choose how long it is.
+long enough to predict those too (Forssell and Ljung, 1999). So the memory is chosen by cross-validation, on many-step
+error.
 """
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import torch
@@ -15,84 +16,105 @@ from tiller.models.resampling import Resampling
 from tiller.models.steps import LoggedSteps, Memories, thinned
 from tiller.simulation.dynamics import Dynamics, Structure
 
-_RIDGES, _FILTER_RATIO, _MOST_FILTERS, _FILTER_COST = (1e-8, 1e-5, 1e-3, 3e-2), 3.0, 5, 0.005
-_MOST_ROWS, _MOST_PRODUCTS, _ROWS_A_FEATURE, _CHECKED, _EXACT = 100_000, 4e9, 20, 512, 1e-3
+_RIDGES, _FILTER_RATIO, _MOST_FILTERS, _FOLDS = (1e-8, 1e-5, 1e-3, 3e-2), 3.0, 5, 4
+_FILTER_COST, _OTHER_HISTORY_COST = 0.005, 0.03  # The share of the error that a choice must save.
+_MOST_ROWS, _MOST_PRODUCTS, _ROWS_A_FEATURE, _CHECKED_VALUES, _EXACT = 100_000, 4e9, 20, 20_000, 1e-3
 
 
-class LinearFit(NamedTuple):
-    dynamics: Dynamics
-    memories: Memories
-    whitening: Tensor
-    """(features, features): steps along its columns change the predictions about equally."""
-
-
-def filters_of(count: int) -> tuple[float, ...]:
-    return tuple(_FILTER_RATIO**power for power in range(1, count + 1))
-
-
-def filter_choices(steps: LoggedSteps, history: int) -> list[tuple[float, ...]]:
-    """The slowest must soon forget the start of a stretch, before which nothing is known."""
-    room = float((steps.age + steps.left).median()) / 5 - history
-    return [each for each in map(filters_of, range(_MOST_FILTERS + 1)) if not each or each[-1] <= room]
+class _Choice(NamedTuple):
+    history: int
+    filters: tuple[float, ...]
+    ridge: float
 
 
 @torch.no_grad()
 def fit_linear(
-    steps: LoggedSteps, split: Resampling, structure: Structure, choices: Sequence[tuple[float, ...]], horizon: int
-) -> LinearFit:
-    """A model with one of the `choices` of filters, whose linear maps and scales are fitted."""
-    filters, ridge = choices[0], _RIDGES[0]
+    steps: LoggedSteps,
+    split: Resampling,
+    structure: Structure,
+    histories: Sequence[int],
+    filters: int | None,
+    horizon: int,
+) -> tuple[Dynamics, Memories]:
+    """A model whose linear maps and scales are fitted. It has one of `histories`, and the first is preferred."""
     fitted, held_out = (rows[steps.goes_on[rows]] for rows in (split.fitted, split.held_out))
-    if len(fitted) and len(held_out) and steps.readings:
-        filters, ridge = _choose(steps, split, structure, choices, horizon)
-    dynamics = Dynamics(structure := dataclasses.replace(structure, filters=filters))
-    memories, whitening = Memories(steps, structure), torch.zeros(structure.features, structure.features)
+    choice, has_work = _Choice(histories[0], _filters(filters or 0), _RIDGES[0]), len(fitted) and steps.readings
+    if has_work:
+        scores = dict(_cross_validate(steps, split, structure, histories, filters, horizon))
+        choice = min(scores, key=scores.__getitem__)
+    dynamics = Dynamics(structure := dataclasses.replace(structure, history=choice.history, filters=choice.filters))
+    memories = Memories(steps, structure)
     ranges = [memories[rows].aminmax(dim=0) for rows in torch.arange(len(steps)).split(10_000)]
     dynamics.low.copy_(torch.stack([each.min for each in ranges]).amin(0))
     dynamics.high.copy_(torch.stack([each.max for each in ranges]).amax(0))
-    if not len(fitted) or not steps.readings:
+    if not has_work:
         dynamics.scale.zero_()
-        return LinearFit(dynamics, memories, whitening)
+        return dynamics, memories
 
-    problem = _LeastSquares(memories, fitted)
-    unexplained = (problem.changes - problem.inputs @ problem.solve(ridge)).square().mean(0).sqrt()
+    problem, ridge = _LeastSquares(memories, fitted), choice.ridge
+    unexplained = (problem.changes - problem.inputs @ _solve(*problem.products(), ridge)).square().mean(0).sqrt()
     # Where the logs cannot tell what an action does, a random prior lets the members differ (Osband et al., 2018).
     prior = (unexplained / (ridge * len(problem.rows)) ** 0.5).minimum(problem.size / structure.depth)
-    actions = torch.arange(structure.features + 1) // structure.depth - structure.columns
-    of_actions = ((actions < 0) & (actions >= -steps.actions))[:, None]
+    columns = torch.arange(structure.features + 1) // structure.depth - structure.columns
+    of_actions = ((columns < 0) & (columns >= -steps.actions))[:, None]
     for member, weights in enumerate(split.weights(problem.rows)):
         anchor = prior * of_actions * torch.randn(structure.features + 1, steps.readings, dtype=torch.float64)
-        dynamics.linear[member], dynamics.offset[member] = problem.unscaled(problem.solve(ridge, weights, anchor))
+        gram, moments = problem.products(weights)
+        dynamics.linear[member], dynamics.offset[member] = problem.unscaled(
+            _solve(gram, moments + ridge * anchor, ridge)
+        )
     checked = thinned(memories.warm(held_out), _MOST_ROWS // 10)
     missed = (dynamics(memories[checked]).change - steps.changes(checked)).square().mean((0, 1)).sqrt().nan_to_num()
     dynamics.scale.copy_(unexplained.maximum(missed.minimum(problem.size)).maximum(_EXACT * problem.size))
-    sizes, axes = torch.linalg.eigh(problem.gram[:-1, :-1])
-    whitening = (axes / (sizes.clamp(min=0) + max(ridge, 1e-4)).sqrt() @ axes.T / problem.spread[:, None]).float()
-    return LinearFit(dynamics, memories, whitening)
+    return dynamics, memories
 
 
-def _choose(
-    steps: LoggedSteps, split: Resampling, structure: Structure, choices: Sequence[tuple[float, ...]], horizon: int
-) -> tuple[tuple[float, ...], float]:
-    """The filters and the ridge whose open-loop predictions of the held-out stretches are best."""
-    widest = dataclasses.replace(structure, filters=choices[-1], members=len(_RIDGES), hidden=(1,), has_reward=False)
-    trial, memories = Dynamics(widest), Memories(steps, widest)
-    problem = _LeastSquares(memories, split.fitted[steps.goes_on[split.fitted]])
-    starts = thinned(memories.warm(split.held_out[steps.goes_on[split.held_out]]), _CHECKED)
-    horizon = min(horizon, int(split.reach[starts].max()))
-    rows, known = steps.rows[steps.following(starts, horizon)], torch.arange(horizon) < split.reach[starts][:, None]
-    scores: dict[tuple[tuple[float, ...], float], float] = {}
-    for filters in choices:
-        used = torch.arange(widest.depth).repeat(widest.columns) < widest.history + len(filters)
-        for member, ridge in enumerate(_RIDGES):
-            trial.linear[member], trial.offset[member] = problem.unscaled(problem.solve(ridge, used=used))
-        errors = trial.open_loop(memories[starts], rows[:, 1:-1]) - rows[:, 1:, : steps.readings]
-        squares = errors.square().where(known[..., None], 0).sum(1) / known.sum(0)[:, None]
-        logs = (squares + (_EXACT * problem.size) ** 2 + 1e-20).log().mean((1, 2)).nan_to_num(torch.inf) / 2
-        scores |= {
-            (filters, at): float(log) + _FILTER_COST * len(filters) for at, log in zip(_RIDGES, logs, strict=True)
-        }
-    return min(scores, key=scores.__getitem__)
+def _filters(count: int) -> tuple[float, ...]:
+    return tuple(_FILTER_RATIO**power for power in range(1, count + 1))
+
+
+def _cross_validate(
+    steps: LoggedSteps,
+    split: Resampling,
+    structure: Structure,
+    histories: Sequence[int],
+    filters: int | None,
+    horizon: int,
+) -> Iterator[tuple[_Choice, float]]:
+    """The mean log of each choice's open-loop errors, on blocks that were left out of its fit, plus its cost."""
+    # A memory must soon forget the start of a stretch, before which nothing is known.
+    room, fitted = float((steps.age + steps.left).median()) / 5, split.fitted[steps.goes_on[split.fitted]]
+    histories = [histories[0], *(each for each in histories[1:] if each <= max(room, histories[0]))]
+    usable = fitted[steps.age[fitted] >= min(max(histories) - 1, int(steps.age[fitted].median()))]
+    count = max(_CHECKED_VALUES // (steps.rows.shape[1] * (histories[0] + _MOST_FILTERS)), 32)
+    groups = [rows if len(rows := usable[split.block[usable] % _FOLDS == fold]) else usable for fold in range(_FOLDS)]
+    starts = torch.stack([each[torch.arange(count) * len(each) // count] for each in groups])
+    reach = split.reach_in_block[starts]
+    horizon = min(horizon, int(reach.max()))
+    known, starts = torch.arange(horizon) < reach[..., None], starts.repeat(len(_RIDGES), 1)
+    rows = steps.rows[steps.following(starts, horizon)]
+    for history in histories:
+        choices = [
+            each for each in map(_filters, range(_MOST_FILTERS + 1)) if not each or 1 < history <= room - each[-1]
+        ]
+        choices = choices if filters is None else [_filters(filters)]
+        changes = {"history": history, "filters": choices[-1], "members": len(starts), "hidden": (1,), "symbols": ()}
+        trial = Dynamics(widest := dataclasses.replace(structure, **changes, has_reward=False, has_ending=False))  # type: ignore[arg-type]
+        memories = Memories(steps, widest)
+        problem, first = _LeastSquares(memories, fitted), memories[starts]
+        parts = [problem.products(only=split.block[problem.rows] % _FOLDS == fold) for fold in range(_FOLDS)]
+        gram, moments = (torch.stack(each).sum(0) - torch.stack(each) for each in zip(*parts, strict=True))
+        for chosen in choices:
+            used = torch.arange(widest.features + 1) % widest.depth < history + len(chosen)
+            solved = torch.cat([_solve(gram * used * used[:, None], moments * used[:, None], each) for each in _RIDGES])
+            trial.linear[:], trial.offset[:, 0] = problem.unscaled(solved)
+            errors = trial.open_loop(first, rows[..., 1:-1, :]) - rows[..., 1:, : steps.readings]
+            # Absolute errors, since a few start-ups would rule the squares.
+            sums = errors.unflatten(0, (-1, _FOLDS)).abs().where(known[..., None], 0).sum((1, 2))
+            sizes = sums / known.sum((0, 1))[:, None] + _EXACT * problem.size + 1e-12
+            cost = _FILTER_COST * len(chosen) + _OTHER_HISTORY_COST * (history != histories[0])
+            for ridge, log in zip(_RIDGES, sizes.log().mean((1, 2)).nan_to_num(torch.inf).tolist(), strict=True):
+                yield _Choice(history, chosen, ridge), log + cost
 
 
 class _LeastSquares:
@@ -106,22 +128,17 @@ class _LeastSquares:
         self.centre, spread = features.mean(0), features.std(0, correction=0)
         self.spread, self.size = spread.where(spread > 1e-6, 1), self.changes.square().mean(0).sqrt()
         self.inputs = torch.cat([(features - self.centre) / self.spread, features.new_ones(len(features), 1)], 1)
-        self.gram, self._moments = (self.inputs.T @ each / len(features) for each in (self.inputs, self.changes))
 
-    def solve(
-        self, ridge: float, weights: Tensor | None = None, anchor: Tensor | float = 0.0, used: Tensor | None = None
-    ) -> Tensor:
-        """Coefficients that a `ridge` pulls towards `anchor`. Those of features that are not `used` are 0."""
-        gram, moments = self.gram, self._moments
-        if weights is not None:
-            weighted = self.inputs.T * (weights / len(weights))
-            gram, moments = weighted @ self.inputs, weighted @ self.changes
-        if used is not None:
-            used = torch.cat([used, used.new_ones(1)])
-            gram, moments = gram * used * used[:, None], moments * used[:, None]
-        return torch.linalg.solve(gram + ridge * torch.eye(len(gram)), moments + ridge * anchor)
+    def products(self, weights: Tensor | float = 1.0, only: Tensor | slice = slice(None)) -> tuple[Tensor, Tensor]:
+        """The two sides of the normal equations."""
+        weighted = self.inputs[only].T * (weights / len(self.rows))
+        return weighted @ self.inputs[only], weighted @ self.changes[only]
 
     def unscaled(self, coefficients: Tensor) -> tuple[Tensor, Tensor]:
         """The map from a memory as it is, and the offset."""
-        linear = coefficients[:-1] / self.spread[:, None]
-        return linear, coefficients[-1] - self.centre @ linear
+        linear = coefficients[..., :-1, :] / self.spread[:, None]
+        return linear, coefficients[..., -1, :] - self.centre @ linear
+
+
+def _solve(gram: Tensor, moments: Tensor, ridge: float) -> Tensor:
+    return torch.linalg.solve(gram + ridge * torch.eye(gram.shape[-1]), moments)

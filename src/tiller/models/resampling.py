@@ -28,14 +28,13 @@ class Resampling:
         count = int(block[-1]) + 1
         held = (torch.randperm(count) < min(max(2, int(share * count)), count - 1))[block]
         self.held_out, self.fitted = ((side & steps.is_step).nonzero()[:, 0] for side in (held, ~held))
-        ends = np.append((held[1:] != held[:-1]).numpy(), True)
-        self.reach = steps.left.minimum(to_torch(ages(ends[::-1])[::-1] + 1))
-        """How many steps with a known outcome follow on from each row, on its own side."""
-        self._block, self._weights = block, torch.empty(members, count, dtype=torch.float64).exponential_()
+        self.reach, self.reach_in_block = (_reach(steps, groups) for groups in (held, block))
+        """How many steps with a known outcome follow on from each row, on its own side or in its own block."""
+        self.block, self._weights = block, torch.empty(members, count, dtype=torch.float64).exponential_()
 
     def weights(self, rows: Tensor) -> Tensor:
         """(members, rows), with a mean of 1."""
-        weights = self._weights[:, self._block[rows]]
+        weights = self._weights[:, self.block[rows]]
         return weights / weights.mean(1, keepdim=True)
 
     def pools(self, rows: Tensor) -> Tensor:
@@ -43,6 +42,11 @@ class Resampling:
         count = min(8 * len(rows), _MOST_DRAWS)
         marks = ((torch.arange(count, dtype=torch.float64) + 0.5) * len(rows) / count).repeat(len(self._weights), 1)
         return rows[torch.searchsorted(self.weights(rows).cumsum(1), marks).clamp(max=len(rows) - 1)]
+
+
+def _reach(steps: LoggedSteps, groups: Tensor) -> Tensor:
+    ends = np.append((groups[1:] != groups[:-1]).numpy(), True)
+    return steps.left.minimum(to_torch(ages(ends[::-1])[::-1] + 1))
 
 
 def draw(pools: Tensor, count: int) -> Tensor:

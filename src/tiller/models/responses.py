@@ -13,7 +13,7 @@ from tiller.models.results import Response
 from tiller.simulation.dynamics import Dynamics
 
 LONGEST = 2000
-_FLAT, _SETTLED, _SLIGHT, _RISEN = 0.05, 0.05, 0.03, 1 - np.exp(-1)
+_FLAT, _NEARLY_FLAT, _SETTLED, _SLIGHT, _RISEN = 0.05, 0.2, 0.05, 0.03, 1 - np.exp(-1)
 
 
 class Described(NamedTuple):
@@ -22,9 +22,9 @@ class Described(NamedTuple):
     settling: int
     """The steps after which there is nothing new to see."""
     size: float
-    """Its largest change up to then."""
+    """Its largest early change."""
     doubt: float
-    """The half-width of the gain's interval, as a share of the gain."""
+    """The half-width of the interval of its early part, as a share of `size`."""
 
 
 def step_responses(dynamics: Dynamics, memory: Tensor, actions: int) -> Array:
@@ -51,39 +51,49 @@ def step_responses(dynamics: Dynamics, memory: Tensor, actions: int) -> Array:
 
 def describe(curves: Array, history: int) -> Described:
     """From each member's response (members, time)."""
-    mean, window = curves.mean(0), min(max(60, 4 * history), LONGEST)
-    flat = _flat_from(mean, history)
+    mean, window = curves.mean(0), min(max(64, 4 * history), LONGEST // 2)
+    flat, drift = _flat_from(mean, history, _FLAT, stays=True), 0.0
     end = window if flat is None else 2 * flat
-    gains, peak = curves[:, end], float(np.abs(mean[: end + 1]).max())
-    if peak < _SLIGHT:
-        return _described(Response(kind="no effect"), gains, window, peak)
-    if flat is None or _margin(gains) > peak / 2:
-        slopes = (curves[:, window] - curves[:, window // 2]) / (window - window // 2)
-        slope, size = slopes.mean(), float(np.abs(mean[: window + 1]).max())
-        earlier = (mean[window // 2] - mean[window * 3 // 8]) / (window // 2 - window * 3 // 8)
-        if slope * earlier > 0 and 0.7 < slope / earlier < 1.4 and _margin(slopes) < abs(slope):
-            rise = mean[: window // 2 + 1] * np.sign(slope)
-            response = Response(kind="integrates", dead_time=_dead_time(rise), inverse=_is_inverse(rise, curves))
-            return _described(response, slopes, window, size)
-        if flat is None:
-            return Described(Response(kind="does not settle"), window, size, _margin(curves[:, window]) / size)
+    # Feedback acts on the early part of a response, so that is the part that must be known.
+    size = float(np.abs(mean[: min(end, window) + 1]).max())
+    doubt, peak = _margin(curves[:, min(end, window)]) / (size or 1), float(np.abs(mean[: end + 1]).max())
+    if peak < _SLIGHT or not size:
+        return Described(_with_gain(Response(kind="no effect"), curves[:, end]), window, size, doubt)
+    if (flat is None or _margin(curves[:, end]) > peak / 2) and (ramp := _ramp(curves, window)):
+        return Described(ramp, window, size, doubt)
+    if flat is None:  # Short logs leave a fit free to drift slowly, long after the plant itself has settled.
+        if (flat := _flat_from(mean, history, _NEARLY_FLAT, stays=False)) is None:
+            return Described(Response(kind="does not settle"), window, size, doubt)
+        drift = float(np.ptp(mean[flat : 2 * flat + 1]))
+    response, settling = _settled(curves[:, : 2 * flat + 1])
+    return Described(_with_gain(response, curves[:, 2 * flat], drift), settling, size, doubt)
 
-    gain = gains.mean()
-    settling = int(np.flatnonzero(np.abs(mean[: end + 1] - gain) > _SETTLED * peak).max(initial=0)) + 1
-    lasts = abs(gain) > peak / 5  # Otherwise it is a passing change, as of a speed.
-    aim = gain if lasts else mean[np.abs(mean[: end + 1]).argmax()]
-    rise = mean / aim
-    risen = int(np.argmax(rise >= _RISEN))
-    dead_time = _dead_time(rise[: risen + 1])
-    crossing = float(np.interp(_RISEN, rise[risen - 1 : risen + 1], [risen - 1, risen]))
-    response = Response(
-        kind="settles",
-        dead_time=dead_time,
-        time_constant=max(crossing - dead_time, 0.0) if lasts else None,
-        inverse=_is_inverse(rise[: risen + 1], curves),
+
+def _ramp(curves: Array, window: int) -> Response | None:
+    """The response of a measurement that integrates, if it keeps its slope."""
+    mean, slopes = curves.mean(0), (curves[:, window] - curves[:, window // 2]) / (window - window // 2)
+    slope, later = slopes.mean(), (mean[2 * window] - mean[window]) / window
+    if not (_margin(slopes) < abs(slope) and 0.75 < later / slope < 1.33):
+        return None
+    rise = mean[: window // 2 + 1] * np.sign(slope)
+    return _with_gain(
+        Response(kind="integrates", dead_time=_dead_time(rise), inverse=_is_inverse(rise, curves)), slopes
     )
-    found = _described(response, gains, settling, peak)
-    return found if lasts else found._replace(doubt=_margin(gains) / peak)
+
+
+def _settled(curves: Array) -> tuple[Response, int]:
+    """The times of a response that is over by its last step, and the steps that it takes to settle."""
+    mean = curves.mean(0)
+    peak = mean[np.abs(mean).argmax()]
+    lasts = abs(mean[-1]) > abs(peak) / 5  # Otherwise it is a passing change, as of a speed.
+    rise = mean / (mean[-1] if lasts else peak)
+    rise = rise[: np.argmax(rise >= _RISEN) + 1]
+    dead_time, crossing = _dead_time(rise), len(rise) - 2 + float(np.interp(_RISEN, rise[-2:], [0, 1]))
+    time_constant = max(crossing - dead_time, 0.0) if lasts else None
+    response = Response(
+        kind="settles", dead_time=dead_time, time_constant=time_constant, inverse=_is_inverse(rise, curves)
+    )
+    return response, int(np.flatnonzero(np.abs(mean - mean[-1]) > _SETTLED * abs(peak)).max(initial=0)) + 1
 
 
 def in_units(response: Response, gain: float, seconds: float) -> Response:
@@ -94,10 +104,9 @@ def in_units(response: Response, gain: float, seconds: float) -> Response:
     return dataclasses.replace(response, **known)
 
 
-def _described(response: Response, gains: Array, settling: int, size: float) -> Described:
-    gain, margin = float(gains.mean()), _margin(gains)
-    response = dataclasses.replace(response, gain=gain, gain_low=gain - margin, gain_high=gain + margin)
-    return Described(response, settling, size, margin / (abs(gain) or 1e-12))
+def _with_gain(response: Response, gains: Array, drift: float = 0.0) -> Response:
+    gain, margin = float(gains.mean()), _margin(gains) + drift
+    return dataclasses.replace(response, gain=gain, gain_low=gain - margin, gain_high=gain + margin)
 
 
 def _margin(members: Array) -> float:
@@ -107,11 +116,14 @@ def _margin(members: Array) -> float:
     return float(stdtrit(len(members) - 1, 0.95) * members.std(ddof=1) * np.sqrt(1 + 1 / len(members)))
 
 
-def _flat_from(response: Array, history: int) -> int | None:
-    """The first time from which it hardly moves for as long again. A little drift after that is the fit's noise."""
+def _flat_from(response: Array, history: int, share: float, *, stays: bool) -> int | None:
+    """The first time from which it moves by under `share` for as long again. One that `stays` moves little later on."""
     for time in np.unique(np.geomspace(history + 4, LONGEST // 2, 100).astype(int)):
-        slack = _FLAT * np.abs(response[: 2 * time + 1]).max()
-        if np.ptp(response[time : 2 * time + 1]) <= slack < 1e6 and np.ptp(response[time : 4 * time]) <= 2 * slack:
+        slack = share * np.abs(response[: 2 * time + 1]).max()
+        if (
+            np.ptp(response[time : 2 * time + 1]) < slack < 1e6
+            and np.ptp(response[time : 4 * time]) * stays < 2 * slack
+        ):
             return int(time)
     return None
 

@@ -67,8 +67,8 @@ class Dynamics(torch.nn.Module):
         super().__init__()
         self.structure, members, features = structure, structure.members, structure.features
         self._widths = [structure.readings, structure.readings, *structure.symbols]
-        self.linear = torch.nn.Parameter(torch.zeros(members, features, structure.readings))
-        self.offset = torch.nn.Parameter(torch.zeros(members, 1, structure.readings))
+        self.linear = torch.nn.Buffer(torch.zeros(members, features, structure.readings))
+        self.offset = torch.nn.Buffer(torch.zeros(members, 1, structure.readings))
         self.net = nn.MLP(features, sum(self._widths), structure.hidden, members=members, activation=silu)
         with torch.no_grad():  # A fit starts from the linear map.
             for parameter in self.net.layers[-1].parameters():
@@ -93,17 +93,14 @@ class Dynamics(torch.nn.Module):
         newest = row.unsqueeze(-1)
         return newest if self.structure.depth == 1 else torch.cat([newest, memory], -1) @ self.transition
 
-    def forward(self, memory: Tensor, linear: Tensor | None = None) -> Prediction:
-        """`linear` stands in for the members' own linear maps."""
+    def forward(self, memory: Tensor) -> Prediction:
         features, outputs = memory.flatten(-2), self.net(self._held(memory), per_member=memory.dim() == 4)
         features = features if memory.dim() == 4 else features.expand(self.structure.members, -1, -1)
         mean, free, *symbols = outputs.split(self._widths, -1)
-        change = self.offset.baddbmm(features, self.linear if linear is None else linear).addcmul(mean, self.scale)
+        change = self.offset.baddbmm(features, self.linear).addcmul(mean, self.scale)
         return Prediction(change, free, symbols)
 
-    def open_loop(
-        self, memory: Tensor, rows: Tensor, linear: Tensor | None = None, first: Prediction | None = None
-    ) -> Tensor:
+    def open_loop(self, memory: Tensor, rows: Tensor, first: Prediction | None = None) -> Tensor:
         """The readings (members, B, L + 1, readings) that follow `memory` and then each of `rows` (..., B, L, columns).
 
         Only the inputs of `rows` are used. Their readings give way to those that were predicted. `first` is the
@@ -111,10 +108,10 @@ class Dynamics(torch.nn.Module):
         """
         count, members = self.structure.readings, self.structure.members
         memory, rows = (each.expand(members, *each.shape[-3:]) for each in (memory, rows))
-        readings = [memory[..., :count, 0] + (first or self(memory, linear)).change]
+        readings = [memory[..., :count, 0] + (first or self(memory)).change]
         for inputs in rows[..., count:].unbind(-2):
             memory = self.remember(memory, torch.cat([readings[-1], inputs], -1))
-            readings.append(readings[-1] + self(memory, linear).change)
+            readings.append(readings[-1] + self(memory).change)
         return torch.stack(readings, -2)
 
     def scaled_reward(self, memory: Tensor, context: Tensor) -> Tensor:
