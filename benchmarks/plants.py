@@ -102,7 +102,8 @@ def exchanger(options: argparse.Namespace, scratch: Path, kind: str = "rich", we
         data.observations[:, 3],
     )
     gain = np.mean(plant.GAIN * plant.CURVE * (valve / 100) ** (plant.CURVE - 1) / 100 * 50 / flow)
-    truth = f"gain {gain:.3g}, dead time {60 * plant.DEAD} s; the log is over its limit in {(data.limit_excess > 0).mean():.4f}"
+    over = (data.limit_excess > 0).mean()
+    truth = f"gain {gain:.3g}, dead time {60 * plant.DEAD} s; the log is over its limit in {over:.4f} of its steps"
     return Plant(data, lambda controller: plant.score(controller, scenarios), plant.PI, (0.5, 22), truth=truth)
 
 
@@ -247,7 +248,7 @@ def long(options: argparse.Namespace, scratch: Path) -> None:
 
 
 def wide(options: argparse.Namespace, scratch: Path) -> None:
-    """Three weeks of minutes, from 10 coupled loops with dead times, and 20 more measurements that their actions move."""
+    """Three weeks of minutes, from 10 coupled loops with dead times, and 20 more measurements."""
     random = np.random.default_rng(options.log)
     gains = np.eye(30, 10) + random.normal(0, 0.4, (30, 10)) * (random.random((30, 10)) < 0.2) * (1 - np.eye(30, 10))
     lags, delays = random.uniform(4, 15, 30), random.integers(1, 6, 10)

@@ -32,6 +32,8 @@ class PIDConfig(ModelBasedConfig):
         setup = model_setup(setup)
         if setup.task is None or not setup.task.setpoints:
             raise TillerError("pid needs a task with [setpoints], to know which loops to close. Give --task FILE.")
+        if setup.encoder:
+            raise TillerError("pid has no network, so it takes no encoder.")
         task = setup.task
         if len(task.setpoints) > len(task.actions):
             raise TillerError(

@@ -25,6 +25,7 @@ from tiller.models.env import PlantEnv, StateEnv, for_agents
 from tiller.models.predictions import Predictions, predict, usable_starts
 from tiller.models.results import ModelReport
 from tiller.models.steps import LoggedSteps, Memories, at_most
+from tiller.runs.run import MODEL_FOLDER
 from tiller.runs.serialization import encode_json, read_checked, read_json, write_tensors
 from tiller.simulation.codecs import PlantCodec, StateCodec, StateLayout
 from tiller.simulation.config import ModelConfig
@@ -32,7 +33,7 @@ from tiller.simulation.dynamics import Dynamics, Structure
 from tiller.simulation.simulators import Plant, PlantSimulator, Simulator, StateSimulator
 from tiller.tasks import Task
 
-RUN_FOLDER, KEPT_STEPS = "model", 50_000
+KEPT_STEPS = 50_000
 
 
 @dataclasses.dataclass(kw_only=True, eq=False, repr=False)
@@ -122,8 +123,8 @@ class Model:
 def load_model(path: str | os.PathLike[str]) -> Model:
     """The model in a folder that `fit_model` wrote, or that of a run that trained in one. Nothing in it is executed."""
     folder = Path(path).expanduser()
-    if (folder / RUN_FOLDER / MODEL_MANIFEST).is_file():
-        folder /= RUN_FOLDER
+    if (folder / MODEL_FOLDER / MODEL_MANIFEST).is_file():
+        folder /= MODEL_FOLDER
     if not (folder / MODEL_MANIFEST).is_file():
         raise TillerError(f"There is no model at {folder}: it has no {MODEL_MANIFEST}. `tiller model` fits one.")
     keys = ("checksum", "settings", "structure", "layout", "horizon", "fingerprint", "columns", "report")
@@ -161,7 +162,7 @@ def model_of(run: str | os.PathLike[str]) -> Model | None:
     """The model that a run trained in, or None if it had none. `run` may be one of its checkpoints."""
     folder = Path(run)
     folder = folder.parents[1] if folder.parent.name == "checkpoints" else folder
-    return load_model(folder / RUN_FOLDER) if (folder / RUN_FOLDER).is_dir() else None
+    return load_model(folder / MODEL_FOLDER) if (folder / MODEL_FOLDER).is_dir() else None
 
 
 def plant_of(model: Model) -> Plant:

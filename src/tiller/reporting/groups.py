@@ -39,6 +39,8 @@ class RunSummary:
     metrics: Sequence[Mapping[str, float]]
     logged_return: float | None
     appraisals: Sequence[StoredEstimate] = ()
+    facts: Sequence[tuple[str, str]] = ()
+    """What else there is to say of its controller, each line with a heading."""
 
     def series(self, metric: str) -> Floats:
         """The steps and the values, (2, N)."""

@@ -52,6 +52,11 @@ def render_page(trials: Sequence[RunSummary]) -> str:
         "<p>Figures and lines are interquartile means over seeds, and bands are 95% bootstrap intervals, which are"
         " too narrow below about five seeds. A step is an update from the logs, or a step in the environment.</p>",
         f'<section class="large">{"".join(returns)}</section>' if returns else "<p>No episode was scored.</p>",
+        *(
+            f"<h2>The controller of {escape(each.name)}</h2>" + table([], (map(escape, fact) for fact in each.facts))
+            for each in trials
+            if each.facts
+        ),
         _estimates(trials),
         _settings(groups, labels),
         f"<h2>Training</h2><section>{''.join(others)}</section>",

@@ -1,9 +1,11 @@
 """`report`: read runs, and write the page that compares them."""
 
+import contextlib
 import dataclasses
 import logging
 import operator
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
 import pydantic
@@ -11,8 +13,10 @@ import pydantic
 from tiller.core import TillerError
 from tiller.core.atomic import write_atomic
 from tiller.core.trees import flatten_dotted
+from tiller.envs.ids import MODEL_MANIFEST
 from tiller.reporting import RunSummary, StoredEstimate, render_page
-from tiller.runs.run import Run, RunSource
+from tiller.runs.gains import describe_gains, pid_gains
+from tiller.runs.run import MODEL_FOLDER, Run, RunSource
 from tiller.runs.serialization import DamagedError, read_json, write_json
 
 # Runs that differ only in other things are seeds of one experiment.
@@ -80,4 +84,16 @@ def _read(run: Run, name: str) -> RunSummary:
         metrics=run.metrics,
         logged_return=config.get("logged_return"),
         appraisals=_stored_estimates(run),
+        facts=list(_facts(run)),
     )
+
+
+def _facts(run: Run) -> Iterator[tuple[str, str]]:
+    """A PID's gains, and how far the model that the run trained in can be trusted."""
+    with contextlib.suppress(TillerError):  # Training ends with a report, and must not fail for this.
+        if (path := run.path / MODEL_FOLDER / MODEL_MANIFEST).exists():
+            doubts = read_json(path, "report")["report"]["doubts"]
+            verdict = f"It cannot be trusted. {' '.join(doubts)}" if doubts else "It passed its checks."
+            yield "Model", f"{verdict} Its report is {MODEL_FOLDER}/report.html, in the run's folder."
+        if run.config["agent"] == "pid" and run.checkpoints:
+            yield from describe_gains(pid_gains(run.checkpoints[-1]))

@@ -27,6 +27,7 @@ _log = logging.getLogger("tiller")
 _FIRST_FILES = re.compile(
     r"metrics\.jsonl|source\.zip|provenance\.json|git\.diff|(config|task)\.toml|replay(-\d+)?|model|\..*\.partial"
 )
+MODEL_FOLDER = "model"
 RunSource: TypeAlias = str | os.PathLike[str]
 
 
@@ -124,7 +125,7 @@ def begin_run(path: Path, source_archive: bytes) -> None:
         raise TillerError(f"Cannot start a run in {path}: another run has used it since it was checked.")
     for name in {*_left_by_failed_start(path)} & {"provenance.json", "git.diff", "task.toml"}:
         (path / name).unlink()
-    shutil.rmtree(path / "model", ignore_errors=True)
+    shutil.rmtree(path / MODEL_FOLDER, ignore_errors=True)
     (path / "metrics.jsonl").touch()
     write_atomic(path / "source.zip", source_archive)
 

@@ -15,10 +15,9 @@ from tiller.data.io.load import DataSource
 from tiller.engine import EngineName
 from tiller.envs import EnvOptions
 from tiller.envs.making import EnvSource
-from tiller.models.model import RUN_FOLDER
 from tiller.runs.agent_manifest import agent_name, read_config
 from tiller.runs.options import OPTION_NAMES, TrainOptions, recorded_options
-from tiller.runs.run import Run, RunSource, begin_run, locked, require_unused
+from tiller.runs.run import MODEL_FOLDER, Run, RunSource, begin_run, locked, require_unused
 from tiller.runs.source_archive import zip_sources
 from tiller.tasks import TaskSource
 from tiller.training._resume import resume
@@ -127,7 +126,7 @@ def train(
             if not rank():
                 begin_run(path, source_archive)
                 if inputs.model:
-                    inputs.model.save(path / RUN_FOLDER)
+                    inputs.model.save(path / MODEL_FOLDER)
             return fit(path, learner, inputs, phases, callbacks=callbacks, progress=progress)
 
 

@@ -14,9 +14,10 @@ from tiller.core.distributed.collectives import all_gather_object, rank
 from tiller.data.sampling.offline import Sampler, make_sampler
 from tiller.models import Model, load_model
 from tiller.models._fit_model import fitted
-from tiller.models.model import RUN_FOLDER, for_logs, plant_of
+from tiller.models.model import for_logs, plant_of
 from tiller.models.scenarios import ScenarioSampler
 from tiller.runs.options import TrainOptions
+from tiller.runs.run import MODEL_FOLDER
 from tiller.training.checks import require_trainable
 from tiller.training.inputs import Inputs
 
@@ -41,7 +42,7 @@ def with_model(
             config.build(ModelSetup(specs=inputs.specs, task=inputs.task, encoder=encoder)), config, inputs, options
         )
     assert inputs.logs is not None
-    if source := resumed / RUN_FOLDER if resumed else config.model:
+    if source := resumed / MODEL_FOLDER if resumed else config.model:
         model: Model = for_logs(load_model(source), inputs.logs)
     else:
         if progress and not rank():
