@@ -60,7 +60,8 @@ def fit_model(
     if not keep_outliers:
         logs, tested = without_outliers(logs), tested and without_outliers(tested)
     for warning in logs.warnings:
-        _log.warning(warning)
+        if "only cloning" not in warning:  # A model needs no reward.
+            _log.warning(warning)
     model = fitted(logs, config or ModelConfig(), options.seed, options.horizon, tested)
     if out is not None:
         model.save(out)

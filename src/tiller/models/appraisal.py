@@ -131,7 +131,7 @@ def _predict(fit: Fit, given: int | None, usual: int, test: Dataset | None, name
     dynamics, memories, rows, reach = fit.simulator.dynamics, fit.memories, fit.split.held_out, fit.split.reach
     if test is not None:
         memories = Memories(steps := LoggedSteps(test, fit.steps.codec), dynamics.structure)
-        rows, reach = torch.arange(len(steps)), steps.left
+        rows, reach = steps.is_step.nonzero()[:, 0], steps.left
     longest = int(reach[memories.warm(rows)].max())
     if given and given > longest:
         where = test.source if test else "the held-out stretches"

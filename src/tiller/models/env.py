@@ -95,7 +95,13 @@ class PlantEnv(_ModelEnv):
         info = self._doubts(self._memory, (measurements - row[:, :count]) / simulator.codec.spread[:count] - residuals)
         info["limit_penalty"] = float(excess[self._member, 0].relu() @ simulator.limit_weights)
         terminated = bool(ending and self.np_random.random() < ending)
-        return self._readings(), float(reward[self._member]), terminated, time + 1 == self._length, info
+        return (
+            self._readings(),
+            float(reward[self._member]),
+            terminated,
+            time + 1 == self._length and not terminated,
+            info,
+        )
 
     def _readings(self) -> dict[str, Array]:
         return {name: np.array(value) for name, value in zip(self._names, self.recent[0, -1].tolist(), strict=True)}
@@ -173,7 +179,8 @@ class StateEnv(_ModelEnv):
             reward, ended = simulator.outcome(self._memory)
         self._state = self._own(state).clamp(-_FAR, _FAR)
         observation, info = self._shown(self._doubts(self._memory, self._dynamics(self._memory[:1]).change[:, 0]))
-        return observation, float(reward[self._member]), bool(ended[self._member]), time + 1 == self._length, info
+        terminated = bool(ended[self._member])
+        return observation, float(reward[self._member]), terminated, time + 1 == self._length and not terminated, info
 
     def _shown(self, info: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
         step = to_numpy(self._simulator.codec.step(self._state[:1], torch.zeros(1)))

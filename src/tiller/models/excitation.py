@@ -43,7 +43,7 @@ def hidden_gains(memories: Memories, rows: Tensor, actions: list[str]) -> Iterat
         is_answered = (effects[newest].square() * free * spare / noise).max() > _SIGNIFICANT**2
         is_trace = free < _LITTLE_FREEDOM**2 * (move if depth > 1 else move.minimum(level)) and free < alone / 4
         has_feedback = free < alone * (0.95 - 4 * size**0.5 / len(rows))
-        if level < 1e-12:
+        if level + move < 1e-12:
             yield action, f"'{action}' never moved, so the log cannot show its gain."
         elif is_trace or (has_feedback and not is_answered):
             yield action, f"The log cannot show the gain of '{action}'. {_FEEDBACK}"

@@ -56,7 +56,7 @@ def fit_simulator(data: Dataset, config: ModelConfig, held_out_horizon: int = 1)
     task, steps = data.task, LoggedSteps(at_most(data, _MOST_STEPS, _FEWEST_PIECES))
     structure = _structure(steps, config)
     horizon, history = config.fit_horizon or (_TASK_HORIZON if task else _USUAL_HORIZON), structure.history
-    split = Resampling(steps, config.members, max(horizon, held_out_horizon))
+    split = Resampling(steps, config.members, max(horizon * 2 // 3, held_out_horizon))
     # The task's history is only a rough guess at what a model needs.
     others = [] if config.history or history == 1 else [2 * history, history // 2, history // 4, history // 8]
     others = [each for each in others if 2 <= each <= max(history, _MOST_DOUBLED // structure.columns)]

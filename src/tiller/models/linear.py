@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from tiller.models.resampling import Resampling
-from tiller.models.steps import LoggedSteps, Memories, thinned
+from tiller.models.steps import VITAL, LoggedSteps, Memories, thinned
 from tiller.simulation.dynamics import Dynamics, Structure
 
 _RIDGES, _FILTER_RATIO, _MOST_FILTERS, _FOLDS = (1e-8, 1e-5, 1e-3, 3e-2), 3.0, 5, 4
@@ -85,7 +85,7 @@ def _cross_validate(
     # A memory must soon forget the start of a stretch, before which nothing is known.
     room, fitted = float((steps.age + steps.left).median()) / 5, split.fitted[steps.goes_on[split.fitted]]
     histories = [histories[0], *(each for each in histories[1:] if each <= max(room, histories[0]))]
-    usable = fitted[steps.age[fitted] >= min(max(histories) - 1, int(steps.age[fitted].median()))]
+    usable = Memories(steps, dataclasses.replace(structure, history=max(histories))).warm(fitted)
     count = max(_CHECKED_VALUES // (steps.rows.shape[1] * (histories[0] + _MOST_FILTERS)), 32)
     groups = [rows if len(rows := usable[split.block[usable] % _FOLDS == fold]) else usable for fold in range(_FOLDS)]
     starts = torch.stack([each[torch.arange(count) * len(each) // count] for each in groups])
@@ -123,7 +123,10 @@ class _LeastSquares:
     def __init__(self, memories: Memories, rows: Tensor) -> None:
         count = memories[rows[:1]].numel()
         most = min(max(int(_MOST_PRODUCTS / count**2), _ROWS_A_FEATURE * count), _MOST_ROWS)
-        self.rows = thinned(memories.warm(rows), most)
+        # Where a step test begins at once, the opening row is all that shows the plant at rest.
+        steps = memories.steps
+        resting = ((steps.move_shares() > VITAL).any(1) & (steps.age == 1)).roll(-1) & ~steps.is_step
+        self.rows = torch.cat([resting.nonzero()[:, 0], thinned(memories.warm(rows), most)])
         features, self.changes = memories[self.rows].flatten(1).double(), memories.steps.changes(self.rows).double()
         self.centre, spread = features.mean(0), features.std(0, correction=0)
         self.spread, self.size = spread.where(spread > 1e-6, 1), self.changes.square().mean(0).sqrt()

@@ -77,7 +77,7 @@ class Model:
         simulator, logs = self._plant.simulator, read_like(self.logs, data, columns)
         memories = Memories(steps := LoggedSteps(logs, simulator.codec), simulator.dynamics.structure)
         horizon = horizon or self.report.horizon or 1
-        if not len(starts := usable_starts(memories, torch.arange(len(steps)), steps.left, horizon)):
+        if not len(starts := usable_starts(memories, steps.is_step.nonzero()[:, 0], steps.left, horizon)):
             raise TillerError(f"None of the {counted(logs.steps, 'step')} of {logs.source} has a known outcome.")
         return predict(simulator.dynamics, memories, starts, steps.left, horizon, reading_names(simulator.codec))
 

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from tiller.core import to_torch
-from tiller.models.steps import LoggedSteps, ages
+from tiller.models.steps import VITAL, LoggedSteps, ages
 
 _FEWEST_EPISODES, _FEWEST_BLOCKS, _USUAL_BLOCKS, _LONGEST_BLOCK, _MOST_DRAWS = 5, 5, 14, 256, 2_000_000
 
@@ -21,12 +21,15 @@ class Resampling:
             first, share = steps.age == 0, 0.1
         else:
             length = max(
-                min(len(steps) // _USUAL_BLOCKS, _LONGEST_BLOCK), min(2 * horizon, len(steps) // _FEWEST_BLOCKS)
+                min(len(steps) // _USUAL_BLOCKS, _LONGEST_BLOCK), min(3 * horizon // 2, len(steps) // _FEWEST_BLOCKS)
             )
             first, share = (steps.age == 0) | ((steps.age % max(length, 1) == 0) & (2 * steps.left >= length)), 0.15
-        block = (first & steps.is_step).cumsum(0) - 1
+        block = first.cumsum(0) - 1
         count = int(block[-1]) + 1
-        held = (torch.randperm(count) < min(max(2, int(share * count)), count - 1))[block]
+        # A block with much of an action's movement, such as the one step of a step test, is never held out.
+        is_vital = (torch.zeros(count, steps.actions).index_add_(0, block, steps.move_shares()) > VITAL).any(1)
+        order = (torch.rand(count) + is_vital).argsort()
+        held = torch.isin(block, order[: min(max(int(share * count), 1 + (count > _FEWEST_BLOCKS)), count - 1)])
         self.held_out, self.fitted = ((side & steps.is_step).nonzero()[:, 0] for side in (held, ~held))
         self.reach, self.reach_in_block = (_reach(steps, groups) for groups in (held, block))
         """How many steps with a known outcome follow on from each row, on its own side or in its own block."""

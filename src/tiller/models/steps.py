@@ -14,6 +14,8 @@ from tiller.models.encoding import fit_plant_codec, fit_state_codec
 from tiller.simulation.codecs import PlantCodec, StateCodec
 from tiller.simulation.dynamics import Structure
 
+VITAL = 0.3
+"""A fit cannot do without this share of an action's movement."""
 _STEPS_ON_END = 2000
 
 
@@ -30,15 +32,21 @@ class LoggedSteps:
         if data.task:
             later = data.observation_starts[1:]
             joined[:-1] = closed[:-1] & (data.observations[later] == data.observations[later - 1]).all(1)
-        sizes = data.lengths + (closed & ~joined)
+        # A stretch opens with a row at rest in the position that was in force, so that its first move is not lost.
+        begins = ~np.roll(joined, 1)
+        opens = begins & bool(data.task and len(data.task.observed) > len(data.task.readings))
+        sizes = opens + data.lengths + (closed & ~joined)
         episode = np.repeat(np.arange(data.episodes), sizes)
-        time = np.arange(sizes.sum()) - (sizes.cumsum() - sizes)[episode]
-        lengths, observed = data.lengths[episode], data.observation_starts[episode] + time
-        step, first = data.starts[episode] + np.minimum(time, lengths - 1), (time == 0) & ~np.roll(joined, 1)[episode]
+        place = np.arange(sizes.sum()) - (sizes.cumsum() - sizes)[episode]
+        time, lengths, first = place - opens[episode], data.lengths[episode], (place == 0) & begins[episode]
+        observed, step = (
+            data.observation_starts[episode] + time.clip(0),
+            data.starts[episode] + time.clip(0, lengths - 1),
+        )
 
-        self.data, self.step, self.episode = data, to_torch(step), to_torch(episode)
-        self.is_step, self.is_start, self.last = (
-            to_torch(each) for each in (time < lengths, time == 0, time == lengths - 1)
+        self.data, self.step = data, to_torch(step)
+        self.is_step, self.is_start, self.last = to_torch(
+            ((time >= 0) & (time < lengths), time == 0, time == lengths - 1)
         )
         # Where the task always ends at one length, a horizon stops there, and no model has to foresee that end.
         self.ended = self.last & to_torch((data.terminated & ~at_fixed_length(data.lengths, data.terminated))[episode])
@@ -54,8 +62,10 @@ class LoggedSteps:
             count = sum(self.codec.sizes[:3])
             if observations.shape[1] == count:
                 observations = torch.cat([observations, actions[torch.arange(len(step)) - (self.age > 0).long()]], 1)
-            measurements, setpoints, disturbances, _ = observations.split(self.codec.sizes, 1)
-            self.rows = self.codec.row(measurements, disturbances, actions)
+            measurements, setpoints, disturbances, positions = observations.split(self.codec.sizes, 1)
+            self.rows = self.codec.row(
+                measurements, disturbances, actions.where(to_torch(time >= 0)[:, None], positions)
+            )
             self.context, self.readings = self.codec.context(measurements, setpoints), self.codec.sizes[0]
         else:
             observations = self.codec.encode(observations, masks)
@@ -77,6 +87,12 @@ class LoggedSteps:
         """(..., length): the rows `at`, and those before each, newest first. The first row of a stretch repeats."""
         return at[..., None] - torch.arange(length).minimum(self.age[at][..., None])
 
+    def move_shares(self) -> Tensor:
+        """(rows, actions): the share of each action's squared moves that was made at each row."""
+        actions = self.rows[:, -self.actions :]
+        moves = (actions - actions[torch.arange(len(self)) - (self.age > 0).long()]).square()
+        return moves / moves.sum(0).clamp(min=1e-30)
+
     def changes(self, at: Tensor) -> Tensor:
         return self.rows[at + self.goes_on[at], : self.readings] - self.rows[at, : self.readings]
 
@@ -88,6 +104,8 @@ class Memories:
         self.steps, self._history = steps, structure.history
         self.warm_up = int(min(structure.history - 1 + max(structure.filters, default=0), steps.age.median()))
         """After this many rows, the memory owes little to that assumption."""
+        if (steps.move_shares()[steps.age <= self.warm_up] > VITAL).any():
+            self.warm_up = 0  # A step test that begins at once has nothing else to go by.
         first, backwards = (steps.age == 0).flip(0), steps.rows.T.flip(1)
         self._averages = steps.rows.new_empty(*steps.rows.shape, len(structure.filters))
         for at, slowness in enumerate(structure.filters):
