@@ -16,11 +16,11 @@ from tiller.models.fitting import Fit
 from tiller.models.predictions import Predictions, predict, usable_starts
 from tiller.models.responses import Described, describe, in_units, step_responses
 from tiller.models.results import Accuracy, ModelReport, Response
-from tiller.models.steps import LoggedSteps, Memories, thinned
+from tiller.models.steps import LoggedSteps, Memories
 from tiller.simulation.codecs import PlantCodec, StateCodec
 
 _MOST_DOUBT, _NO_BETTER, _FEW_STEPS, _OFTEN = 0.5, 0.9, 100, 0.05
-_LINEARISED_ROWS, _LONGEST_HORIZON, _USUAL_HORIZON = 512, 200, 20
+_LONGEST_HORIZON, _USUAL_HORIZON = 200, 20
 
 
 class Appraisal(NamedTuple):
@@ -49,8 +49,7 @@ def appraise(fit: Fit, horizon: int | None, test: Dataset | None) -> Appraisal:
     if not (names and steps.goes_on.any()):
         actions = []
     if actions:
-        memory = fit.memories[thinned(fit.memories.warm(fit.split.fitted), _LINEARISED_ROWS)]
-        curves, scales = step_responses(dynamics, memory, len(actions)), _gain_scales(steps)
+        curves, scales = step_responses(dynamics, fit.slopes, len(actions)), _gain_scales(steps)
         described = [
             [describe(each, dynamics.structure.history) for each in row] for row in curves.transpose(1, 2, 0, 3)
         ]

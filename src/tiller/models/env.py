@@ -12,6 +12,7 @@ from tiller.core.batch_requests import ScenarioSampling
 from tiller.core.trees import Array, map_tree
 from tiller.data import Dataset
 from tiller.data.plant.agent_view import agent_view
+from tiller.data.time_limits import at_fixed_length
 from tiller.models.scenarios import ScenarioSampler
 from tiller.simulation.simulators import PlantSimulator, Simulator, StateSimulator
 from tiller.tasks.features import agent_specs
@@ -159,6 +160,7 @@ class StateEnv(_ModelEnv):
             ScenarioSampler(simulator, logs, ScenarioSampling(batch_size=1, length=1)),
         )
         self._starts = self._sampler.steps.is_start.nonzero()[:, 0]
+        self._ends_on_time = bool(at_fixed_length(logs.lengths, logs.terminated).any())
         self.observation_space = _space(logs.specs.observation, bounded=False)
         self.action_space = _space(logs.specs.action, bounded=True)
 
@@ -179,7 +181,7 @@ class StateEnv(_ModelEnv):
             reward, ended = simulator.outcome(self._memory)
         self._state = self._own(state).clamp(-_FAR, _FAR)
         observation, info = self._shown(self._doubts(self._memory, self._dynamics(self._memory[:1]).change[:, 0]))
-        terminated = bool(ended[self._member])
+        terminated = bool(ended[self._member]) or (self._ends_on_time and time + 1 == self._length)
         return observation, float(reward[self._member]), terminated, time + 1 == self._length and not terminated, info
 
     def _shown(self, info: dict[str, Any]) -> tuple[Any, dict[str, Any]]:

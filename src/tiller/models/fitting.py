@@ -12,7 +12,7 @@ from tiller import engine, optim
 from tiller.core import TillerError
 from tiller.data import Dataset
 from tiller.data.plant.agent_view import limit_weights
-from tiller.models.linear import fit_linear
+from tiller.models.linear import fit_linear, refit_linear
 from tiller.models.resampling import Resampling, draw
 from tiller.models.steps import LoggedSteps, Memories, at_most, thinned
 from tiller.simulation.codecs import PlantCodec, require_vectors
@@ -46,6 +46,8 @@ class Fit(NamedTuple):
     memories: Memories
     split: Resampling
     diagnostics: FitDiagnostics
+    slopes: Tensor
+    """(members, features, readings): the best linear fit of each member's changes, over the logs."""
 
 
 def fit_simulator(data: Dataset, config: ModelConfig, held_out_horizon: int = 1) -> Fit:
@@ -60,11 +62,15 @@ def fit_simulator(data: Dataset, config: ModelConfig, held_out_horizon: int = 1)
     # The task's history is only a rough guess at what a model needs.
     others = [] if config.history or history == 1 else [2 * history, history // 2, history // 4, history // 8]
     others = [each for each in others if 2 <= each <= max(history, _MOST_DOUBLED // structure.columns)]
-    dynamics, memories = fit_linear(steps, split, structure, [history, *others], config.filters, horizon)
+    dynamics, memories, ridge = fit_linear(steps, split, structure, [history, *others], config.filters, horizon)
     if task and not config.fit_horizon:
         horizon = max(horizon, min(dynamics.structure.history, _TASK_HORIZON) + _TASK_HORIZON // 2)
+    slopes = dynamics.linear.clone()
     descent = _Descent(dynamics, memories, split, max(min(horizon, int(split.reach.max())), 1))
-    diagnostics = descent.run(_usual_updates(steps) if config.updates is None else config.updates, config.learning_rate)
+    updates = _usual_updates(steps) if config.updates is None else config.updates
+    diagnostics = descent.run(updates, config.learning_rate)
+    if task and updates and descent.starts is not None:
+        refit_linear(dynamics, memories, split, ridge)
 
     dynamics.requires_grad_(False).eval()
     if steps.readings:
@@ -77,7 +83,7 @@ def fit_simulator(data: Dataset, config: ModelConfig, held_out_horizon: int = 1)
         simulator.limit_weights.copy_(torch.from_numpy(limit_weights(data)))
     else:
         simulator = StateSimulator(dynamics, steps.codec)
-    return Fit(simulator.eval(), steps, memories, split, diagnostics)
+    return Fit(simulator.eval(), steps, memories, split, diagnostics, slopes)
 
 
 def _structure(steps: LoggedSteps, config: ModelConfig) -> Structure:

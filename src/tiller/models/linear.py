@@ -35,8 +35,8 @@ def fit_linear(
     histories: Sequence[int],
     filters: int | None,
     horizon: int,
-) -> tuple[Dynamics, Memories]:
-    """A model whose linear maps and scales are fitted. It has one of `histories`, and the first is preferred."""
+) -> tuple[Dynamics, Memories, float]:
+    """A model whose linear maps and scales are fitted, and their ridge. Of the `histories`, the first is preferred."""
     fitted, held_out = (rows[steps.goes_on[rows]] for rows in (split.fitted, split.held_out))
     choice, has_work = _Choice(histories[0], _filters(filters or 0), _RIDGES[0]), len(fitted) and steps.readings
     if has_work:
@@ -49,7 +49,7 @@ def fit_linear(
     dynamics.high.copy_(torch.stack([each.max for each in ranges]).amax(0))
     if not has_work:
         dynamics.scale.zero_()
-        return dynamics, memories
+        return dynamics, memories, choice.ridge
 
     problem, ridge = _LeastSquares(memories, fitted), choice.ridge
     unexplained = (problem.changes - problem.inputs @ _solve(*problem.products(), ridge)).square().mean(0).sqrt()
@@ -66,7 +66,23 @@ def fit_linear(
     checked = thinned(memories.warm(held_out), _MOST_ROWS // 10)
     missed = (dynamics(memories[checked]).change - steps.changes(checked)).square().mean((0, 1)).sqrt().nan_to_num()
     dynamics.scale.copy_(unexplained.maximum(missed.minimum(problem.size)).maximum(_EXACT * problem.size))
-    return dynamics, memories
+    return dynamics, memories, choice.ridge
+
+
+@torch.no_grad()
+def refit_linear(dynamics: Dynamics, memories: Memories, split: Resampling, ridge: float) -> None:
+    """Fit the linear maps again, to what the networks leave of each step.
+
+    Later actions betray later disturbances, and a many-step fit learns to read them, which bends its gains. This takes
+    that out, and keeps the curvature that the networks found.
+    """
+    problem = _LeastSquares(memories, split.fitted[memories.steps.goes_on[split.fitted]])
+    left = problem.changes - torch.cat([dynamics(memories[rows]).change for rows in problem.rows.split(10_000)], 1)
+    for member, weights in enumerate(split.weights(problem.rows)):
+        problem.changes = left[member]
+        linear, offset = problem.unscaled(_solve(*problem.products(weights), ridge))
+        dynamics.linear[member] += linear
+        dynamics.offset[member] += offset
 
 
 def _filters(count: int) -> tuple[float, ...]:
@@ -87,6 +103,7 @@ def _cross_validate(
     histories = [histories[0], *(each for each in histories[1:] if each <= max(room, histories[0]))]
     usable = Memories(steps, dataclasses.replace(structure, history=max(histories))).warm(fitted)
     count = max(_CHECKED_VALUES // (steps.rows.shape[1] * (histories[0] + _MOST_FILTERS)), 32)
+    count = min(count, len(usable) // (2 * _FOLDS) + 1)
     groups = [rows if len(rows := usable[split.block[usable] % _FOLDS == fold]) else usable for fold in range(_FOLDS)]
     starts = torch.stack([each[torch.arange(count) * len(each) // count] for each in groups])
     reach = split.reach_in_block[starts]

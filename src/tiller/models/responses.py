@@ -1,11 +1,9 @@
 """Step responses of a model, and the gain, dead time and time constant that describe each."""
 
 import dataclasses
-import itertools
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from tiller.core.trees import Array
@@ -27,18 +25,14 @@ class Described(NamedTuple):
     """The half-width of the interval of its early part, as a share of `size`."""
 
 
-def step_responses(dynamics: Dynamics, memory: Tensor, actions: int) -> Array:
-    """(members, actions, readings, time): the answers to a unit step at time 0, in standardised units.
+def step_responses(dynamics: Dynamics, linear: Tensor, actions: int) -> Array:
+    """(members, actions, readings, time): the answers of `linear` maps to a unit step at time 0, in standardised units.
 
-    Each member is linearised, with its mean slope over the logged `memory`. A real step would carry a plant that
-    integrates far out of the range in which the networks know anything.
+    A step in the whole model would hold for one operating point only, and would carry a plant that integrates far out
+    of the range in which the networks know anything.
     """
     structure, members = dynamics.structure, dynamics.structure.members
-    with torch.enable_grad():
-        asked = memory.expand(members, *memory.shape).clone().requires_grad_()
-        changes = dynamics(asked).change.sum((0, 1))
-        rows = [torch.autograd.grad(each, asked, retain_graph=True)[0].mean(1).flatten(1) for each in changes]
-    slopes, transition = torch.stack(rows, -1).double().numpy(), dynamics.transition.double().numpy()
+    slopes, transition = linear.double().numpy(), dynamics.transition.double().numpy()
     state = np.zeros((members, actions, structure.columns, structure.depth + 1))
     state[:, np.arange(actions), np.arange(-actions, 0), 0] = 1
     found = np.zeros((LONGEST + 1, members, actions, structure.readings))
@@ -138,13 +132,9 @@ def _dead_time(rise: Array) -> float:
     time, last = np.arange(len(rise), dtype=float), len(rise) - 1
     delays = np.arange(0, last - 0.5, max(0.25, last / 200))
     since = (time - delays[:, None]).clip(0)[:, :: max(last // 100, 1)]
-    wanted, lags = rise[:: max(last // 100, 1)], np.geomspace(0.1, 20 * last, 24)
-    shapes = 1 - np.array(
-        [
-            (slow * np.exp(-since / slow) - fast * np.exp(-since / fast)) / (slow - fast)
-            for fast, slow in itertools.combinations(lags, 2)
-        ]
-    )
+    wanted, lags = rise[:: max(last // 100, 1)], np.geomspace(0.1, 20 * last, 24)[:, None, None]
+    decays, (fast, slow) = lags * np.exp(-since / lags), np.triu_indices(len(lags), 1)
+    shapes = 1 - (decays[slow] - decays[fast]) / (lags[slow] - lags[fast])
     explained = (shapes @ wanted).clip(0) ** 2 / np.square(shapes).sum(-1).clip(1e-30)
     # Among delays that fit equally well, as they do when a response is done in one step, the shortest counts.
     return float(delays[np.argmax(explained.max(0) >= explained.max() * (1 - 1e-9))])
