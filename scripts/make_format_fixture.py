@@ -10,22 +10,22 @@ import signal
 import sys
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 import tiller
+from tiller.core import AgentConfig
 
 sys.path.append(str(Path(__file__).parents[1] / "tests" / "helpers"))
 from tiny_runs import CASES, QUIET, first_actions
 
 
-def store_run(name: str, log: tiller.Dataset) -> None:
-    config, given = CASES[name]
+def store_run(name: str, config: AgentConfig, given: dict[str, Any]) -> None:
     halfway = (given.get("updates", 0) + given.get("env_steps", 0)) / 2
-    options = given | ({"data": log} if "data" in given else {}) | QUIET
     stop = [lambda event: signal.raise_signal(signal.SIGINT) if event.metrics["step"] >= halfway else None]
     with contextlib.suppress(KeyboardInterrupt):
-        tiller.train(config, out=f"runs/{name}", preset="none", keep_checkpoints=1, callbacks=stop, **options)
+        tiller.train(config, out=f"runs/{name}", preset="none", keep_checkpoints=1, callbacks=stop, **given | QUIET)
     run = tiller.Run(f"runs/{name}")
     for unread in ("source.zip", "report.html", ".lock"):
         (run.path / unread).unlink(missing_ok=True)
@@ -45,8 +45,8 @@ def main() -> None:
         log = tiller.data.from_steps(observations, np.float32(steps[:, None] / 4 - 1), -steps, steps == 4, steps == 11)
         for to in ("log.tiller", "log.parquet", "log-v0"):
             tiller.convert(log, to=to)
-        for name in CASES:
-            store_run(name, log)
+        for name, (config, given) in CASES.items():
+            store_run(name, config, given | ({"data": log} if "data" in given else {}))
         actions = {name: first_actions(f"runs/{name}") for name in CASES}
         Path("actions.json").write_text(json.dumps(actions))
         shutil.make_archive(str(target.with_suffix("")), "zip")

@@ -1,4 +1,4 @@
-"""What a release stored must open, whole, in every later one. `scripts/make_format_fixture.py` made the archives."""
+"""What a release stored must open, whole, in every later one. `scripts/make_*_fixture.py` made the archives."""
 
 import json
 import shutil
@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import tank
 from tiny_runs import QUIET, first_actions
 
 import tiller
@@ -54,3 +55,15 @@ def test_an_old_runs_config_repeats_a_setting_that_it_left_open(stored, tmp_path
     assert earlier.config["settings"]["tau"] is None
     run = tiller.train(config, config=earlier.path, data=stored / "log.tiller", out=tmp_path, progress=False)
     assert run.config["settings"]["tau"] == 0.005
+
+
+@pytest.mark.parametrize("name", ["pid", "pathwise", "plain"])
+def test_a_stored_model_predicts_as_it_did_and_its_run_can_be_carried_on(name, tmp_path):
+    shutil.unpack_archive(Path(__file__).with_name("models-1.zip"), tmp_path)
+    run, expected = tmp_path / "runs" / name, json.loads((tmp_path / "expected.json").read_text())[name]
+    predicted = tiller.load_model(run).predict(log := tmp_path / expected["log"], 2).predicted
+    assert predicted[:, :3].ravel() == pytest.approx(expected["predicted"], abs=1e-3)
+    actor = tiller.Actor(tiller.load_policy(run))
+    actions = first_actions(run) if name == "plain" else [actor(now).item() for now in tank.readings(tank.rows(6))]
+    assert actions == pytest.approx(expected["actions"], abs=1e-4)
+    assert tiller.resume(run, data=log, progress=False).metrics[-1]["step"] == 8
