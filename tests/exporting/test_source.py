@@ -53,8 +53,9 @@ def test_source_code_drives_the_dryer_as_actor_does(agent, tmp_path, monkeypatch
     run = tiller.train(config, data=tmp_path / "log.csv", task=task, updates=2, out=tmp_path / "run", **QUIET)
     for name in ("loop.c", "loop.st"):
         controller, actor, plant, moved = exported(run, tmp_path / name), InActor(run), dryer.Dryer(), 0
-        now, _ = plant.reset(seed=0)
         for step in range(80):
+            if step % 16 == 0:  # An untrained policy would drive the plant out of the logs.
+                now, _ = plant.reset(seed=0)
             readings = [np.nan if 50 <= step < 55 and each == "feed" else float(now[each]) for each in dryer.NAMES]
             (actions, status), expected = controller(readings), actor(readings)
             np.testing.assert_allclose(actions, expected[0], atol=1e-3, rtol=0)
@@ -172,10 +173,10 @@ def test_the_header_states_the_true_memory_and_the_operations(tank_run, tmp_path
     header = (tmp_path / "2nd-loop.h").read_text()
     # 17 features, each with a centre and a spread; layers of 16 and 1; four ranges of 4 readings; three limits.
     numbers = 2 * 17 + (17 * 16 + 16) + (16 + 1) + 4 * 4 + 3
-    assert f"{4 * numbers:,} bytes of constants, 72 of state" in header
+    assert f"{4 * numbers:,} bytes of constants, 76 of state" in header
     operations = int(re.search(r"at most (\d+) arithmetic", header)[1])
     assert 2 * (17 * 16 + 16) < operations < 2 * (17 * 16 + 16) + 150
-    (tmp_path / "size.c").write_text('#include "2nd-loop.h"\nchar fits[sizeof(loop_2nd_loop_state) == 72 ? 1 : -1];\n')
+    (tmp_path / "size.c").write_text('#include "2nd-loop.h"\nchar fits[sizeof(loop_2nd_loop_state) == 76 ? 1 : -1];\n')
     subprocess.run([*STRICT, "-fsyntax-only", tmp_path / "size.c"], check=True)
     fast = subprocess.run([*STRICT, "-fsyntax-only", "-ffast-math", tmp_path / "2nd-loop.c"], capture_output=True)
     assert b"The guards need NaN" in fast.stderr
@@ -184,8 +185,22 @@ def test_the_header_states_the_true_memory_and_the_operations(tank_run, tmp_path
 def test_the_table_beside_a_function_block_plays_through_it(tank_run, tmp_path):
     _, table = tiller.export(tank_run, tmp_path / "loop.st")
     block, rows = InText(tmp_path / "loop.st"), np.loadtxt(table, delimiter=",", skiprows=1)
-    assert set(rows[:, -1]) == {0, 1, 2}
+    assert set(rows[:, -1]) == {0, 1, 2} and np.isfinite(rows).all()
     np.testing.assert_allclose([np.append(*block(row[:4])) for row in rows], rows[:, 4:], atol=1e-4)
+
+
+def test_a_function_block_does_not_wind_up_in_manual(tmp_path):
+    """With no move limit and no history, a PID does not see the position in force."""
+    actions = {"valve": {"column": "LIC1.OP", "low": 0, "high": 100}}
+    task = tank.task(history=1, reward="-abs(target - next(level))", actions=actions)
+    config = agents.PIDConfig(horizon=3, new_model=tiller.models.ModelConfig(updates=0))
+    log = tank.write(tmp_path / "log.csv", tank.rows(400))
+    run = tiller.train(config, data=log, task=task, updates=1, out=tmp_path / "run", **QUIET)
+    block, taken = exported(run, tmp_path / "loop.st"), []
+    for steps in (12, 60):
+        block.reset()
+        taken.append([block([48, 52, 10, 50], automatic=step == steps)[0] for step in range(steps + 1)][-1])
+    assert taken[0] == taken[1] != 50
 
 
 @pytest.mark.parametrize(("name", "spelling"), [("loop.c", CFiles), ("loop.st", FunctionBlock)])

@@ -78,10 +78,12 @@ def test_a_guard_ramps_to_a_fallback_and_otherwise_holds(controller, level):
     np.testing.assert_allclose(seen, [[33, 0.5], [31, 0.5], [30, 0.5], [30, 0.5]], atol=1e-4)
 
 
-def test_a_position_past_a_bound_counts_as_on_it_and_a_wild_one_as_the_last_action(controller):
+@pytest.mark.parametrize("positions", [{"valve": -9999, "pump": 1e30}, {"valve": 2.5, "pump": -0.05}])
+def test_a_first_position_past_a_bound_counts_as_on_it_and_a_later_bad_one_as_the_last_action(controller, positions):
+    """A broken wire reads a quarter of the range below the lower bound."""
     assert controller(changed(valve=0))[0][0] == pytest.approx(22, abs=1e-4)
     last = controller(USUAL)[0]
-    np.testing.assert_allclose(controller(changed(valve=-9999, pump=1e30))[0], last - [2, 0], atol=1e-4)
+    np.testing.assert_allclose(controller(changed(**positions))[0], last - [2, 0], atol=1e-4)
 
 
 def test_the_last_good_value_stands_in_for_a_short_fault(controller):
@@ -129,8 +131,10 @@ def test_a_function_block_tracks_in_manual_and_takes_quality_and_restart(control
     for level, valve in ((48, 70), (nan, 64), (52, 40)):
         actor(changed(level=level, valve=valve))
         assert block(changed(level=level, valve=valve), automatic=False)[0].tolist() == [valve, 0.5]
-    assert block(USUAL)[0][0] == pytest.approx(actor(USUAL)[0][0], abs=1e-4)
-    assert block(USUAL, readings_good=False)[1] == 2
+    assert (last := block(USUAL)[0])[0] == pytest.approx(actor(USUAL)[0][0], abs=1e-4)
+    held, status = block(changed(valve=20, pump=0.1), readings_good=False)
+    assert status == 2 and held == pytest.approx(last - [2, 0], abs=1e-4)
+    assert block(changed(valve=25), automatic=False)[0].tolist() == [25, 0.5]
     actor.reset()
     np.testing.assert_allclose(block(USUAL, readings_good=True, restart=True)[0], actor(USUAL)[0], atol=1e-4)
 

@@ -55,7 +55,7 @@ class Actor:
 
     def reset(self) -> None:
         """Start a new episode."""
-        self._state, self._has_acted, self._status = self._policy.initial_state(1), False, OK
+        self._state, self._status = self._policy.initial_state(1), OK
 
     def __call__(self, observation: Tree, reward: float = 0.0, *, action_mask: Any = None) -> Any:
         """The action for one observation. `reward` is the one that came with it.
@@ -69,8 +69,7 @@ class Actor:
         reading is NaN or None, and `status` tells whether a guard took over.
         """
         decision, specs = self._decide(observation, reward, action_mask), self._policy.specs
-        self._state, self._has_acted = decision.state, True
-        self._status = OK if decision.status is None else int(decision.status)
+        self._state, self._status = decision.state, OK if decision.status is None else int(decision.status)
         if self._status != OK:
             cause = "is bad" if self._status == BAD_READING else "is well outside the logs"
             warn_once(
@@ -137,7 +136,7 @@ class Actor:
     def _task_observation(self, observation: Any, policy: TaskPolicy) -> Tree:
         values, last = observed_values(policy.task, observation), self._state["position"][0].tolist()
         for (name, tag), assumed in zip(policy.task.actions.items(), last, strict=True):
-            if tag.max_move and name not in values and not self._has_acted:
+            if tag.max_move and name not in values and not self._state["has_acted"]:
                 warn_once(f"The position of '{name}' was not given, so its first move starts from {assumed:g}.")
         return to_torch(observation_vector(policy.task, values, last)[None], self._device)
 

@@ -21,8 +21,9 @@ class TaskPolicy(nn.Module):
     The history starts as copies of the first observation. As in the logs that the policy learned from, the last good
     value stands in for a reading that a guard turns down. After a longer fault, all memory starts again.
 
-    A position beyond a bound counts as on it. If it is further out than the bounds are wide, or is NaN, the policy's
-    own last action stands in. Before its first, that is the task's `fallback`, or else the middle of the bounds.
+    A valid position beyond a bound counts as on it. The last action stands in for a bad one, such as a broken wire
+    gives. The first step has no last action, so it takes any position that is no further out than the bounds are wide,
+    and otherwise starts from the task's `fallback`, or else from the middle of the bounds.
     It has no tensors to store: a checkpoint holds the agent's policy, the task and the `coverage`.
     """
 
@@ -42,6 +43,7 @@ class TaskPolicy(nn.Module):
             "history": rest.new_zeros(batch, self.features.steps, self._observed),
             "guarded_steps": rest.new_full((batch,), MOST_CARRIED + 1),
             "easing": rest.new_zeros(batch),
+            "has_acted": rest.new_zeros(batch),
             "position": rest.repeat(batch, 1),
             "policy": self.policy.initial_state(batch),
         }
@@ -50,7 +52,8 @@ class TaskPolicy(nn.Module):
         guard, count, past = self.action_guard, self._readings, state["history"]
         observation = step.observation.to(past.dtype)
         statuses, given, width = self.reading_guard(observation), observation[:, count:], guard.high - guard.low
-        believed = (given >= guard.low - width) & (given <= guard.high + width)
+        is_near = (given >= guard.low - width) & (given <= guard.high + width)
+        believed = (statuses[:, count:] == OK) | (is_near & (state["has_acted"] == 0)[:, None])
         position = torch.where(believed, guard.bounded(given), state["position"])
         readings = torch.where(statuses[:, :count] == OK, observation[:, :count], past[:, -1, :count])
         newest = torch.cat([readings, position], 1)[:, None, : self._observed]
@@ -72,6 +75,7 @@ class TaskPolicy(nn.Module):
             "history": history,
             "guarded_steps": guarded_steps,
             "easing": easing,
+            "has_acted": torch.ones_like(easing),
             "position": action,
             "policy": map_tree(remembered, decision.state, state["policy"], self.policy.initial_state(past.shape[0])),
         }

@@ -20,6 +20,7 @@ from tiller.exporting.source.vectors import Vectors, make_vectors
 _log = logging.getLogger("tiller")
 SOURCE = (".c", ".st")
 MOST_PLC_BYTES = 128 * 1024
+_BAD = 3.3e38
 
 
 def source_paths(to: Path) -> list[Path]:
@@ -44,6 +45,9 @@ def _structured_text(graph: StepGraph, to: Path) -> list[str]:
             " a smaller one, as with --agent.hidden 64 64, or train pid or pathwise. Or export this one as .c."
         )
     block, vectors = FunctionBlock(program, to.stem), make_vectors(graph)
+    # Some PLCs stop on NaN and infinity. A number past every valid range is just as bad a reading.
+    finite = np.nan_to_num(vectors.readings, nan=_BAD, posinf=_BAD, neginf=-_BAD)
+    vectors = vectors._replace(readings=finite)
     _require_same(*_interpreted(block, vectors), vectors)
     return [block.source(), block.test(vectors)]
 

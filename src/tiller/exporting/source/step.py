@@ -56,6 +56,10 @@ class _Builder:
         yield from self._network()
         yield from map(textwrap.dedent, self._act())
 
+    def _is_valid(self, at: str) -> str:
+        flag = "readings_good and " * self.switches
+        return f"{flag}readings[{at}] >= valid_low[{at}] and readings[{at}] <= valid_high[{at}]"
+
     def _judge(self, if_good: str = "") -> str:
         guard = self.policy.reading_guard
         self.declared |= {
@@ -64,12 +68,11 @@ class _Builder:
             "usual_low": variable("constant", guard.usual_low, "One outside this range is well outside the logs."),
             "usual_high": variable("constant", guard.usual_high),
         }
-        flag = "readings_good and " if self.switches else ""
         return f"""
             "Judge the readings. A comparison with NaN is false."
             status = {OK}
             for i in range({len(guard.valid_low)}):
-                if not ({flag}readings[i] >= valid_low[i] and readings[i] <= valid_high[i]):
+                if not ({self._is_valid("i")}):
                     status = {BAD_READING}
                 elif readings[i] < usual_low[i] or readings[i] > usual_high[i]:
                     if status == {OK}: status = {OUTSIDE_LOGS}
@@ -83,6 +86,7 @@ class _Builder:
             "history": variable("state", np.zeros((steps, width)), "What the policy has seen, oldest first."),
             "guarded_steps": variable("state", MOST_CARRIED + 1, "How long a guard has had the actions."),
             "features": variable("local", np.zeros(policy.features.size)),
+            "has_acted": variable("state", False),
             "span": variable("local", 0.0),
         }
         if now:
@@ -93,13 +97,18 @@ class _Builder:
                         history[j, i] = history[j + 1, i]
                 """
         yield self._judge(f"elif i < {readings}: history[{now}, i] = readings[i]")
+        at, follows = f"i + {readings}", "not (has_acted and automatic)" if self.switches else "not has_acted"
         yield f"""
-            "Take the positions in force. In place of one that cannot be true, assume the last action."
+            "Take the positions in force. The last action stands in for a bad one, if that action was in force."
             for i in range({self.count}):
-                span = high[i] - low[i]
-                if readings[i + {readings}] >= low[i] - span and readings[i + {readings}] <= high[i] + span:
-                    position[i] = clamp(readings[i + {readings}], low[i], high[i])
-                {f"history[{now}, i + {readings}] = position[i]" if width > readings else ""}
+                if {self._is_valid(at)}:
+                    position[i] = clamp(readings[{at}], low[i], high[i])
+                elif {follows}:
+                    span = high[i] - low[i]
+                    if readings[{at}] >= low[i] - span and readings[{at}] <= high[i] + span:
+                        position[i] = clamp(readings[{at}], low[i], high[i])
+                {f"history[{now}, {at}] = position[i]" if width > readings else ""}
+            has_acted = True
             """
         if now:
             yield f"""
@@ -114,8 +123,8 @@ class _Builder:
             for i in range({width}):
                 features[i] = history[{now}, i]
             """
-        for at, (name, tag) in enumerate(task.setpoints.items(), width):
-            yield f"features[{at}] = features[{task.readings.index(name)}] - features[{task.readings.index(tag.of)}]"
+        for error, (name, tag) in enumerate(task.setpoints.items(), width):
+            yield f"features[{error}] = features[{task.readings.index(name)}] - features[{task.readings.index(tag.of)}]"
         if now:
             yield f"""
                 for j in range({now}):
@@ -149,8 +158,9 @@ class _Builder:
         self.declared |= {"chosen": variable("local", np.zeros(self.count))}
 
         if self.task and memories:
-            yield '"At the start, and after a long fault, the policy remembers nothing."'
-            yield f"if guarded_steps > {MOST_CARRIED}:"
+            manual = " Nor does it in manual, where it might wind up." * self.switches
+            yield f'"At the start, and after a long fault, the policy remembers nothing.{manual}"'
+            yield f"if guarded_steps > {MOST_CARRIED}{' or not automatic' * self.switches}:"
             first = {
                 memories[name]: list(map(Number, row.flatten().tolist())) for name, row in inner.initial_state.items()
             }

@@ -92,7 +92,7 @@ class FunctionBlock(Spelling):
             *(self._declaration(*each) for each in (program.variables("state") | scratch).items()),
             *(self._declaration(*each) for each in program.variables("local").items()),
             "END_VAR\n",
-            *self.statements(ast.parse("\n".join(self._restart())).body),
+            *self.statements(self._restart()),
             *(f"readings[{at}] := {name};" for at, name in enumerate(self.inputs)),
             "",
             *self.statements(program.body),
@@ -109,16 +109,14 @@ class FunctionBlock(Spelling):
             table.writerow([*map(str, readings), *map(str, actions), status])
         return text.getvalue()
 
-    def _restart(self) -> Iterator[str]:
+    def _restart(self) -> list[ast.stmt]:
         """The last action stays, so that a restart during a fault moves nothing."""
         state = {name: each.values for name, each in self._program.variables("state").items()}
-        yield "if restart:"
-        yield "    status = 0"
+        lines = [f"{name} = {state[name].item()}" for name in ("guarded_steps", "easing") if name in state]
         for name, first in state.items():
-            if not first.ndim:
-                yield f"    {name} = {first.item()}"
-            elif name.startswith("memory"):
-                yield from (f"    {name}[{at}] = {value}" for at, value in enumerate(first.tolist()))
+            if name.startswith("memory") and "guarded_steps" not in state:  # That alone clears a task's memory.
+                lines += [f"{name}[{at}] = {value}" for at, value in enumerate(first.tolist())]
+        return ast.parse(f"if restart: {'; '.join(lines)}").body if lines else []
 
     def _declaration(self, name: str, variable: Variable) -> str:
         values, kind = variable.values, _TYPES[variable.values.dtype.kind]
