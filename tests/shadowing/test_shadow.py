@@ -1,5 +1,6 @@
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -42,6 +43,24 @@ def test_a_halved_gain_is_flagged(run, tmp_path):
 
 def test_a_longer_dead_time_is_flagged(run, tmp_path):
     assert tiller.shadow(run, data=later(tmp_path, delay=9)).plant.verdict == "changed"
+
+
+@pytest.mark.parametrize(("change", "word"), [({"dead_time": 400}, "dead time"), ({"time_constant": 200}, "constant")])
+def test_other_times_at_the_same_gain_raise_doubt(run, tmp_path, change, word):
+    """The model predicts well, but says other times than the plant's 180 and 450 seconds."""
+    model = tiller.models.model_of(run)
+    responses = {"valve": {"level": replace(model.report.responses["valve"]["level"], **change)}}
+    model = replace(model, report=replace(model.report, responses=responses))
+    plant = tiller.shadow(run, data=later(tmp_path, 400), model=model).plant
+    assert plant.verdict == "cannot tell" and word in plant.reasons[0]
+
+
+def test_a_change_near_the_end_is_not_hidden_by_the_rest(run, tmp_path):
+    table = tank.rows(2000, seed=1)
+    for row in table[1700:]:
+        row[3] = 50 + (row[3] - 50) / 1.8
+    plant = tiller.shadow(run, data=tank.write(tmp_path / "later.csv", table)).plant
+    assert plant.verdict != "as expected" and "last quarter" in " ".join(plant.reasons)
 
 
 def test_a_log_that_could_not_show_a_change_is_not_called_as_expected(run, tmp_path):

@@ -1,6 +1,7 @@
 """Whether a plant still behaves as its model expects: by the model's predictions, and by the gains of a new fit."""
 
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 
 from tiller.core.messages import listed
 from tiller.data import Dataset
@@ -10,7 +11,7 @@ from tiller.shadowing.results import Comparison, PlantCheck
 
 _WORSE, _MORE_MISSED, _LITTLE_MISSED = 2.0, 1.5, 0.25
 _GAIN_FACTOR, _WIDEST, _MUCH_MISSED = 1.5, 0.5, 0.5
-_FEWEST_HORIZONS = 10
+_TIME_FACTOR, _FEWEST_HORIZONS = 1.5, 10
 
 
 @dataclass
@@ -36,9 +37,14 @@ def check_plant(model: Model, logs: Dataset) -> tuple[PlantCheck, Predictions | 
         return cannot_tell("The model was never tested on held-out logs."), None
     if logs.steps < (needed := _FEWEST_HORIZONS * report.horizon):
         return cannot_tell(f"The log has {logs.steps:,} usable steps, and a test of the model needs {needed:,}."), None
+    assert logs.task is not None
     predictions, findings = model.predict(logs), _Findings()
-    errors = _compare_errors(report, predictions, findings)
-    gains = _compare_gains(report, linear_model(logs).report, findings)
+    _judge_errors(report, predictions, "", findings)
+    # The rest of a log can hide a recent change, which is the one that the policy will meet. A quarter of a log shows
+    # gains too poorly, so only the errors are judged again.
+    if not findings.changes and logs.steps >= 4 * needed:
+        _judge_errors(report, _last_quarter(predictions), " in the log's last quarter", findings)
+    gains = _compare_responses(report, linear_model(logs).report, logs.task.seconds or 1, findings)
     if findings.changes and predictions.outside.mean() > 0.5:
         findings.changes.append("It also ran outside the range that the model was fitted on, which may be the cause.")
     doubts = findings.doubts if report.trusted else ["The model is not to be trusted.", *report.doubts]
@@ -47,37 +53,50 @@ def check_plant(model: Model, logs: Dataset) -> tuple[PlantCheck, Predictions | 
         verdict="changed" if findings.changes else "cannot tell" if doubts else "as expected",
         reasons=findings.changes or doubts or remarks,
         horizon=report.horizon,
-        errors=errors,
+        errors={
+            name: Comparison(expected=report.fit[name].rmse, found=float(error))
+            for name, error in zip(predictions.names, predictions.rmse, strict=True)
+        },
         gains=gains,
     )
     return check, predictions
 
 
-def _compare_errors(report: ModelReport, predictions: Predictions, findings: _Findings) -> dict[str, Comparison]:
-    errors = {}
+def _last_quarter(whole: Predictions) -> Predictions:
+    late = slice(3 * len(whole.steps) // 4, None)
+    parts = {name: getattr(whole, name)[late] for name in ("steps", "start", "logged", "outside")}
+    return replace(whole, predicted=whole.predicted[:, late], **parts)
+
+
+def _judge_errors(report: ModelReport, predictions: Predictions, where: str, findings: _Findings) -> None:
     for name, error, unchanged in zip(predictions.names, predictions.rmse, predictions.unchanged_rmse, strict=True):
-        usual = report.fit[name]
-        errors[name] = Comparison(expected=usual.rmse, found=float(error))
+        if error <= _WORSE * (usual := report.fit[name]).rmse:
+            continue
         # Larger moves bring larger errors on any plant, so the share that the model misses must have grown too.
-        if error > _WORSE * usual.rmse and error > max(_MORE_MISSED * _missed(usual), _LITTLE_MISSED) * unchanged:
-            findings.changes.append(f"The model predicts '{name}' far worse than it did its own logs.")
-        elif error > _WORSE * usual.rmse and error > _MUCH_MISSED * unchanged:
-            findings.doubts.append(f"The model's error in '{name}' has grown, but so have the swings of '{name}'.")
-    return errors
+        if error > max(_MORE_MISSED * _missed(usual), _LITTLE_MISSED) * unchanged:
+            findings.changes.append(f"The model predicts '{name}' far worse{where} than it did its own logs.")
+        else:
+            findings.doubts.append(f"The model's error in '{name}' has grown{where}, but larger swings may explain it.")
 
 
-def _compare_gains(report: ModelReport, refit: ModelReport, findings: _Findings) -> dict[str, dict[str, Comparison]]:
+def _compare_responses(
+    report: ModelReport, refit: ModelReport, step: float, findings: _Findings
+) -> dict[str, dict[str, Comparison]]:
     gains = dict[str, dict[str, Comparison]]()
     for action, responses in report.responses.items():
         confirmed = False
         for name, then in responses.items():
             now = refit.responses[action][name]
-            if not then.gain or now.gain is None or now.kind != then.kind or _width(then) > _WIDEST * abs(then.gain):
+            is_alike = now.kind == then.kind or (then.kind, now.kind) == ("settles", "no effect")
+            if not then.gain or now.gain is None or not is_alike or _width(then) > _WIDEST * abs(then.gain):
                 findings.not_compared += [f"{action} to {name}"] * (then.kind != "no effect" or now.kind != then.kind)
                 continue
             gains.setdefault(action, {})[name] = Comparison(expected=then.gain, found=now.gain)
             ratio, margin = now.gain / then.gain, _width(now) / abs(2 * then.gain)
-            confirmed |= ratio - margin >= 1 / _GAIN_FACTOR and ratio + margin <= _GAIN_FACTOR
+            if ratio - margin >= 1 / _GAIN_FACTOR and ratio + margin <= _GAIN_FACTOR:
+                confirmed = True
+                for words in _other_times(then, now, step, report.time_unit):
+                    findings.doubts.append(f"From '{action}' to '{name}', {words}.")
             if 1 / _GAIN_FACTOR <= ratio <= _GAIN_FACTOR:
                 continue
             words = f"'{action}' moves '{name}' {ratio:.2g} times as much as the model expects"
@@ -91,6 +110,17 @@ def _compare_gains(report: ModelReport, refit: ModelReport, findings: _Findings)
             advice = "Setpoint changes or a step test would show it."
             findings.doubts.append(f"This log does not confirm the gain of '{action}'. {advice}")
     return gains
+
+
+def _other_times(then: Response, now: Response, step: float, unit: str) -> Iterator[str]:
+    """Either can make a loop swing while its gain stays the same. They have no intervals, so they only raise doubt."""
+    slack = step + (then.time_constant or 0) / 10  # A fit cannot tell a little dead time from a little lag.
+    for key in ("dead_time", "time_constant"):
+        expected, found = getattr(then, key), getattr(now, key)
+        if expected is None or found is None:
+            continue
+        if not 1 / _TIME_FACTOR <= (found + slack) / (expected + slack) <= _TIME_FACTOR:
+            yield f"the {key.replace('_', ' ')} seems to be {found:.4g} {unit} instead of {expected:.4g}"
 
 
 def _missed(accuracy: Accuracy) -> float:

@@ -35,6 +35,7 @@ def replay(policy: TaskPolicy, log: PlantLog) -> Replay:
     keep = task.expressions.get("keep")
     ages = ages_of(log.rows.choose(keep) != 0 if keep else np.ones(len(logged), bool), grid.start)
     rows = np.flatnonzero(ages > 0)  # The first row of a stretch only gives the position in force.
+    observations[ages <= 0] = np.nan
     actions, statuses = np.full(logged.shape, np.nan), np.full(len(logged), -1)
     actions[rows], statuses[rows] = _act(policy, observations[rows], ages[rows] == 1)
     return Replay(observations, logged, actions, statuses)
