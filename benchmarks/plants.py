@@ -2,7 +2,7 @@
 
     plants.py dryer tank reactor pathwise pid --best-pi
     plants.py exchanger two-masses td3bc --shared FOLDER     The folder that holds plants/ and data/
-    plants.py tclab quiet long wide sb3                      Checks of the model itself, which take no agent
+    plants.py tclab quiet long wide sb3                      Checks of the model itself, which need no agent
 
 `--log` picks another log of the same plant, and `--scenarios` other scenarios, so that tuning need not see the ones
 that are reported. Each run takes one thread, and its seconds are those of the processor, with the compiler's.
@@ -99,7 +99,7 @@ def exchanger(options: argparse.Namespace, scratch: Path, kind: str = "rich", we
     scenarios, valve, flow = (
         range(options.scenarios, options.scenarios + 40),
         data.actions[:, 0],
-        data.observations[:, 3],
+        np.delete(data.observations[:, 3], data.observation_starts + data.lengths),
     )
     gain = np.mean(plant.GAIN * plant.CURVE * (valve / 100) ** (plant.CURVE - 1) / 100 * 50 / flow)
     over = (data.limit_excess > 0).mean()
@@ -181,6 +181,8 @@ def measure(name: str, agents: list[str], options: argparse.Namespace, scratch: 
         show(
             f"{name}, {agent}, seed {seed}", plant.score(plant.controller(tiller.load_policy(run))) | {"seconds": cost}
         )
+        if agent == "pid":
+            print(f"    {tiller.pid_gains(run)}")
         if agent == "pathwise" and len(plant.data.specs.action.names) == 1:
             report = tiller.load_model(run).report
             print(f"    its model, {'' if report.trusted else 'not '}trusted: {report.responses}")
@@ -286,7 +288,7 @@ def wide(options: argparse.Namespace, scratch: Path) -> None:
     )
     data = tiller.load_dataset(scratch / "wide.csv", task=task)
     show("wide, the logged controller", {"reward": reward(run(None, 5000, 2))})
-    for agent in ("pathwise", "pid"):
+    for agent in [each for each in options.names if each in tiller.agents.CONFIGS] or ["pathwise", "pid"]:
         trained, cost = train(agent, data, 0, options, scratch)
         show(
             f"wide, {agent}",

@@ -104,6 +104,18 @@ def test_an_untrusted_model_is_named_in_training_and_in_the_report(tmp_path, cap
     assert "cannot be trusted" in caplog.text and "cannot be trusted" in (run.path / "report.html").read_text()
 
 
+def test_a_long_history_does_not_drown_the_error_and_straying_is_named(log, model, tmp_path, caplog):
+    config = PathwiseConfig(model=model, horizon=30, batch_size=4, learning_rate=0.1)
+    beyond = tank.task(history=50, setpoints={"target": {"of": "level", "low": 200, "high": 300}})
+    data = tiller.load_dataset(log, task=beyond)
+    run = tiller.train(config, data=data, updates=4, out=tmp_path, **QUICK)
+    spread = tiller.load_policy(run).policy.scale_observation.leaves[0].spread
+    level, target = data.observations[:, :2].T
+    # There are 201 inputs, so all but the error count a quarter.
+    assert spread[[0, 4]].tolist() == pytest.approx([4 * level.std(), (target - level).std()], rel=0.01)
+    assert "outside the range of the logs" in caplog.text
+
+
 def test_mistakes_are_refused_before_anything_is_written(log, model, tmp_path):
     two = {"target": {"column": "LIC1.SP", "of": "level"}, "other": {"of": "level", "low": 0, "high": 1}}
     plant, plain = {"data": log, "task": tank.task()}, {"data": random_log(Level("continuous"))}

@@ -60,11 +60,14 @@ class PlantEnv(_ModelEnv):
     def __init__(self, simulator: PlantSimulator, logs: Dataset) -> None:
         task = simulator.task
         assert task.episode is not None
-        super().__init__(simulator, logs, min(task.episode, _LONGEST_EPISODE))
-        self.simulator, self._names = simulator, [*task.readings, *task.actions]
-        self._sampler = ScenarioSampler(simulator, logs, ScenarioSampling(batch_size=1, length=self._length))
+        length = min(task.episode, _LONGEST_EPISODE)
+        self._sampler = ScenarioSampler(simulator, logs, ScenarioSampling(batch_size=1, length=length))
+        # An episode lasts no longer than the log's own stretches, since those are all that it has to replay.
         ahead = self._sampler.steps.left[self._sampler.starts]
-        self._starts = self._sampler.starts[ahead >= min(self._length, int(np.quantile(ahead.numpy(), 0.9)))]
+        length = max(min(length, int(np.quantile(ahead.numpy(), 0.9))), 1)
+        super().__init__(simulator, logs, length)
+        self.simulator, self._names = simulator, [*task.readings, *task.actions]
+        self._starts = self._sampler.starts[ahead >= min(length, int(ahead.max()))]
         places = element_indices(task, list(task.actions)) or []
         self.places = places if sorted(places) == list(range(len(task.actions))) else list(range(len(task.actions)))
         """Where each of the task's actions is in the environment's, which is laid out as the log's was."""

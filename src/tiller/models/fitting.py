@@ -22,7 +22,8 @@ from tiller.simulation.simulators import PlantSimulator, Simulator, StateSimulat
 
 _MOST_STEPS, _FEWEST_PIECES, _FEWEST_STEPS, _MOST_FEATURES = 1_000_000, 20, 5, 4000
 _BATCH, _FEWEST_WINDOWS, _ENDINGS, _CHECKS, _CHECKED_STEPS, _CHECKED_WINDOWS = 256, 32, 32, 12, 4000, 400
-_LATE_GAIN, _NEGLIGIBLE, _OUTLYING, _TASK_HORIZON, _USUAL_HORIZON, _MOST_DOUBLED = 0.1, 1e-3, 3.0, 32, 4, 500
+_LATE_GAIN, _NEGLIGIBLE, _OUTLYING, _TASK_HORIZON, _USUAL_HORIZON, _MOST_SEARCHED = 0.1, 1e-3, 3.0, 32, 4, 500
+_HISTORIES = (4, 8, 16, 32)
 
 
 class FitDiagnostics(NamedTuple):
@@ -60,8 +61,12 @@ def fit_simulator(data: Dataset, config: ModelConfig, held_out_horizon: int = 1)
     horizon, history = config.fit_horizon or (_TASK_HORIZON if task else _USUAL_HORIZON), structure.history
     split = Resampling(steps, config.members, max(horizon * 2 // 3, held_out_horizon))
     # The task's history is only a rough guess at what a model needs.
-    others = [] if config.history or history == 1 else [2 * history, history // 2, history // 4, history // 8]
-    others = [each for each in others if 2 <= each <= max(history, _MOST_DOUBLED // structure.columns)]
+    others = [] if config.history or history == 1 else sorted({*_HISTORIES, 2 * history})
+    others = [
+        each
+        for each in others
+        if not 0.7 < each / history < 1.4 and each <= max(history, _MOST_SEARCHED // structure.columns)
+    ]
     dynamics, memories, ridge = fit_linear(steps, split, structure, [history, *others], config.filters, horizon)
     if task and not config.fit_horizon:
         horizon = max(horizon, min(dynamics.structure.history, _TASK_HORIZON) + _TASK_HORIZON // 2)

@@ -15,7 +15,7 @@ class ModelConfig:
     members: Annotated[int, pydantic.Field(ge=2, le=100)] = 5
     """How many are fitted, each to its own weighting of the log's stretches."""
     history: Annotated[int, pydantic.Field(ge=1, le=MOST_HISTORY)] | None = None
-    """How many of the latest steps it sees one by one. By default near the task's history, and 1 without a task."""
+    """How many of the latest steps it sees one by one. By default cross-validation decides. Without a task, 1."""
     filters: Annotated[int, pydantic.Field(ge=0, le=8)] | None = None
     """How many ever slower averages it sees of the steps before those. By default cross-validation decides."""
     hidden: Annotated[tuple[Count, ...], pydantic.Field(min_length=1)] | None = None

@@ -25,7 +25,7 @@ from tiller.training.hooks.validation import ValidationLoss
 from tiller.training.inputs import Inputs
 from tiller.training.loop import Hook, Phase, run_phases
 from tiller.training.phases import prepare_to_learn
-from tiller.training.plant_model import sampler_of
+from tiller.training.plant_model import sampler_of, warn_of_straying
 from tiller.training.setup import Learner
 
 
@@ -80,6 +80,7 @@ def fit(
         run_phases(update, phases, recorder.record, hooks, lambda: recorder.stopped)
         if is_first_rank:
             report(run)
+            warn_of_straying(run)
         barrier()  # No rank returns the run before it is written.
         if recorder.stopped:
             hint = f" Carry on with: tiller resume {path}" if signals else ""

@@ -17,11 +17,12 @@ from tiller.models._fit_model import fitted
 from tiller.models.model import for_logs, plant_of
 from tiller.models.scenarios import ScenarioSampler
 from tiller.runs.options import TrainOptions
-from tiller.runs.run import MODEL_FOLDER
+from tiller.runs.run import MODEL_FOLDER, Run
 from tiller.training.checks import require_trainable
 from tiller.training.inputs import Inputs
 
 _log = logging.getLogger("tiller")
+_MOST_OUTSIDE = 0.25
 
 
 def with_model(
@@ -51,6 +52,15 @@ def with_model(
     for doubt in model.report.doubts:
         _log.warning(f"The model cannot be trusted, so neither can a policy that is trained in it. {doubt}")
     return dataclasses.replace(inputs, model=model)
+
+
+def warn_of_straying(run: Run) -> None:
+    share = next((row["outside_logs"] for row in reversed(run.metrics) if "outside_logs" in row), 0)
+    if share > _MOST_OUTSIDE:
+        _log.warning(
+            f"In {share:.0%} of its last simulated steps, the policy was outside the range of the logs, where the model"
+            " only guesses. If model_reward did not rise in the report, train again with a lower --agent.learning-rate."
+        )
 
 
 def sampler_of(
