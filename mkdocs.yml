@@ -31,6 +31,7 @@ nav:
   - index.md
   - plant.md
   - tasks.md
+  - model.md
   - data.md
   - agents.md
   - estimate.md

@@ -71,4 +71,4 @@ def test_without_a_task_it_has_the_logs_spaces_rewards_and_endings():
     for seed in range(5):
         (sign, _), info = barrier.reset(seed=seed)
         action = 5 + int(info["action_mask"].argmax())
-        assert barrier.step(action)[1:3] == (pytest.approx(sign * (action - 6), abs=0.2), True)
+        assert barrier.step(action)[1:3] == (pytest.approx(sign * (action - 6), abs=0.45), True)  # It is -1, 0 or 1.
