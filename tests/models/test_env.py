@@ -61,7 +61,7 @@ def test_an_agent_that_learns_in_the_model_gets_its_task_and_resumes(model, tmp_
 
 
 def test_without_a_task_it_has_the_logs_spaces_rewards_and_endings():
-    config = ModelConfig(members=2, hidden=(32,), fit_horizon=1, updates=120)
+    config = ModelConfig(members=2, hidden=(32,), fit_horizon=1, updates=120, learning_rate=0.03)
     level, barrier = (
         tiller.fit_model(random_log(each), config=config).env() for each in (Level("continuous"), Barrier("discrete"))
     )
@@ -71,4 +71,4 @@ def test_without_a_task_it_has_the_logs_spaces_rewards_and_endings():
     for seed in range(5):
         (sign, _), info = barrier.reset(seed=seed)
         action = 5 + int(info["action_mask"].argmax())
-        assert barrier.step(action)[1:3] == (pytest.approx(sign * (action - 6), abs=0.45), True)  # It is -1, 0 or 1.
+        assert barrier.step(action)[1:3] == (pytest.approx(sign * (action - 6), abs=0.2), True)
