@@ -11,19 +11,26 @@ import time
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 import tiller
+from tiller.data.split import select_episodes
+from tiller.demonstration.pendulum import LOG
 
 HOPPER = "hopper/hopper-mixed.hdf5"
 PENDULUM = "d3rlpy-pendulum/pendulum_random_v1.1.0.h5"
 CARTPOLE = "d3rlpy-cartpole/cartpole_random_v1.1.0.h5"
+TWO_MASSES = "neorl2-dmsd/dmsd.npz"  # Its simulator's module, two_masses, must be on the path.
+DEMO = "demo"
+OFFLINE = ("bc", "iql", "td3bc", "rebrac", "cql", "dt", "odt")
 
 
 class Row(NamedTuple):
     agent: str
     env: str
     log: str | None
-    budget: int
-    """Updates if there is a log, and otherwise steps."""
+    budget: int | None
+    """Updates if there is a log, and otherwise steps. None takes the agent's default."""
     seeds: int
     frame_skip: int = 1
     precision: Any = "auto"
@@ -32,13 +39,17 @@ class Row(NamedTuple):
     @property
     def name(self) -> str:
         task = self.env.split(":")[-1].rsplit("-", 1)[0].replace("dm_control/", "dmc-").lower()
-        return f"{self.agent}-{task}-{self.precision}".removesuffix("-auto")
+        return f"{self.agent}-{DEMO if self.log == DEMO else task}-{self.precision}".removesuffix("-auto")
 
 
 ROWS = [
     Row("dt", "Hopper-v5", HOPPER, 2000, 1),
     Row("bc", "Hopper-v5", HOPPER, 20_000, 1),
     *(Row(agent, "Hopper-v5", HOPPER, 100_000, 1) for agent in ("iql", "td3bc", "rebrac")),
+    Row("cql", "Hopper-v5", HOPPER, None, 1),
+    Row("odt", "Hopper-v5", HOPPER, 2000, 1),
+    *(Row(agent, "Pendulum-v1", DEMO, 2000 if agent == "odt" else None, 1) for agent in OFFLINE),
+    *(Row(agent, "two_masses:TwoMasses-v0", TWO_MASSES, 2500 if agent == "cql" else None, 1) for agent in OFFLINE),
     Row("iql", "Pendulum-v1", PENDULUM, 20_000, 1),
     Row("iql", "CartPole-v1", CARTPOLE, 20_000, 1),
     Row("cql", "CartPole-v1", CARTPOLE, 10_000, 3),
@@ -60,8 +71,15 @@ COMPARED = [
 ROWS += [row._replace(precision=precision) for row in COMPARED for precision in ("fp32", "bf16")]
 
 
+def logged(log: str, folder: Path) -> Path | tiller.Dataset:
+    if log != DEMO:
+        return folder / log
+    whole = tiller.load_dataset(LOG)
+    return select_episodes(whole, np.arange(whole.episodes) % 5 < 4)
+
+
 def score(row: Row, seed: int, logs: Path, out: Path) -> float:
-    budget = {"data": logs / row.log, "updates": row.budget} if row.log else {"env_steps": row.budget}
+    budget = {"data": logged(row.log, logs), "updates": row.budget} if row.log else {"env_steps": row.budget}
     config = tiller.agents.CONFIGS[row.agent](**row.settings or {})
     started = time.process_time()
     world = {"env": row.env, "precision": row.precision, "env_options": tiller.EnvOptions(frame_skip=row.frame_skip)}
