@@ -1,3 +1,5 @@
+import dataclasses
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -58,6 +60,23 @@ def test_an_agent_that_learns_in_the_model_gets_its_task_and_resumes(model, tmp_
     assert abs(tiller.Actor(tiller.load_policy(run))(now).item() - now["valve"]) <= 2
     main(["eval", str(run.path), "--env", str(model.path), "--episodes", "1", "--json"])
     assert '"mean_return": -' in capsys.readouterr().out
+
+
+def test_an_action_of_another_size_is_refused(model):
+    env = model.env("plant")
+    env.reset(seed=0)
+    with pytest.raises(tiller.TillerError, match="must hold 1 number"):
+        env.step([50, 60])
+
+
+def test_a_model_that_missed_its_reward_is_doubted_where_it_is_an_environment(tmp_path, caplog):
+    logs, config = random_log(Level("continuous")), ModelConfig(members=2, hidden=(32,), fit_horizon=1, updates=0)
+    untrained = tiller.fit_model(logs, config=config, out=tmp_path / "model")
+    trained = tiller.fit_model(logs, config=dataclasses.replace(config, updates=120, learning_rate=0.03))
+    assert ["the reward" in " ".join(each.report.doubts) for each in (untrained, trained)] == [True, False]
+    for _ in range(2):
+        gym.make("tiller.models:TillerModel-v0", path=untrained.path)
+    assert caplog.text.count("cannot be trusted, so neither can a result in it. It predicts the reward") == 1
 
 
 def test_without_a_task_it_has_the_logs_spaces_rewards_and_endings():

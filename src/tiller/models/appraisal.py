@@ -16,11 +16,11 @@ from tiller.models.fitting import Fit
 from tiller.models.predictions import Predictions, predict, usable_starts
 from tiller.models.responses import Described, describe, in_units, step_responses
 from tiller.models.results import Accuracy, ModelReport, Response
-from tiller.models.steps import LoggedSteps, Memories
+from tiller.models.steps import LoggedSteps, Memories, thinned
 from tiller.simulation.codecs import PlantCodec, StateCodec
 
 _MOST_DOUBT, _NO_BETTER, _FEW_STEPS, _OFTEN = 0.5, 0.9, 100, 0.05
-_LONGEST_HORIZON, _USUAL_HORIZON = 200, 20
+_LONGEST_HORIZON, _USUAL_HORIZON, _CHECKED_REWARDS = 200, 20, 20_000
 
 
 class Appraisal(NamedTuple):
@@ -80,6 +80,11 @@ def appraise(fit: Fit, horizon: int | None, test: Dataset | None) -> Appraisal:
         for each in unpredicted
         if matters
     ]
+    if _misses_the_reward(fit):
+        doubts.append(
+            "It predicts the reward hardly better than the mean reward does. Give it more updates, or a task with a"
+            " reward expression."
+        )
     if data.steps < _FEW_STEPS:
         doubts.append(f"The log has only {counted(data.steps, 'step')}, which is too few to fit a model and check it.")
 
@@ -116,6 +121,17 @@ def appraise(fit: Fit, horizon: int | None, test: Dataset | None) -> Appraisal:
         memory=dynamics.structure.history + round(max(dynamics.structure.filters, default=0)),
     )
     return Appraisal(report, predictions, curves * scales[..., None], described, data.source, test or data)
+
+
+@torch.no_grad()
+def _misses_the_reward(fit: Fit) -> bool:
+    """Whether a learned reward fails on the held-out steps. A controller would then be trained towards noise."""
+    dynamics, rows = fit.simulator.dynamics, thinned(fit.split.held_out, _CHECKED_REWARDS)
+    if dynamics.reward is None:
+        return False
+    logged = fit.steps.rewards[rows]
+    predicted = dynamics.expected_reward(fit.memories[rows], fit.steps.context[rows]).mean(0)
+    return bool((predicted - logged).norm() > _NO_BETTER * (dynamics.reward_centre - logged).norm() > 0)
 
 
 def _gain_scales(steps: LoggedSteps) -> Array:

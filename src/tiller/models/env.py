@@ -1,5 +1,6 @@
 """A model as a Gymnasium environment."""
 
+import math
 from collections.abc import Mapping
 from typing import Any, SupportsFloat
 
@@ -9,6 +10,7 @@ import torch
 
 from tiller.core import Box, Discrete, Spec, TillerError, to_numpy
 from tiller.core.batch_requests import ScenarioSampling
+from tiller.core.messages import counted
 from tiller.core.trees import Array, map_tree
 from tiller.data import Dataset
 from tiller.data.plant.agent_view import agent_view
@@ -37,6 +39,8 @@ class _ModelEnv(gym.Env[Any, Any]):
     def _count_step(self, action: Any) -> int:
         if self._time >= self._length:
             raise TillerError("The model's episode has not begun, or is over. Call reset.")
+        if np.size(action) != (count := math.prod(self.action_space.shape or ())):
+            raise TillerError(f"The action must hold {counted(count, 'number')}, got {action}.")
         if not np.isfinite(action).all():
             raise TillerError(f"The action must hold finite numbers, got {action}.")
         self._time += 1

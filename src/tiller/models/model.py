@@ -1,6 +1,7 @@
 """A fitted model, and its folder: JSON, safetensors and NumPy files, with no pickle."""
 
 import dataclasses
+import logging
 import os
 from pathlib import Path
 from typing import Any, Literal
@@ -12,7 +13,7 @@ import torch
 
 from tiller.core import TillerError, preserve_rng
 from tiller.core.atomic import atomic_output
-from tiller.core.messages import counted
+from tiller.core.messages import counted, log_once
 from tiller.core.specs import describe_spec
 from tiller.data import Columns, Dataset
 from tiller.data.io.formats.store import read_store, write_store
@@ -200,14 +201,22 @@ def _spaces(logs: Dataset) -> str:
 
 def stored_env(path: str, view: Literal["agent", "plant"] = "agent") -> gym.Env[Any, Any]:
     """What `gymnasium.make("tiller.models:TillerModel-v0", path=...)` makes."""
-    return load_model(path).env(view)
+    return _load_and_warn(path).env(view)
 
 
 def learning_env(path: str) -> gym.Env[Any, Any]:
     """The model of a task as Tiller's own agents see it. Their policies scale what they see, and are given the task."""
-    plant = load_model(path).env("plant")
+    plant = _load_and_warn(path).env("plant")
     assert isinstance(plant, PlantEnv)
     return for_agents(plant, scaled=False)
+
+
+def _load_and_warn(path: str) -> Model:
+    """Each copy of an environment loads the model, so a doubt is logged only once."""
+    model = load_model(path)
+    for doubt in model.report.doubts:
+        log_once(f"The model in {path} cannot be trusted, so neither can a result in it. {doubt}", logging.WARNING)
+    return model
 
 
 def read_like(logs: Dataset, data: DataSource, columns: Columns | None) -> Dataset:
