@@ -22,29 +22,29 @@ BETTER = Findings(
 @pytest.mark.parametrize(
     ("changes", "verdict", "interval", "warning"),
     [
-        ({}, "better", (16, 24), None),
-        ({"behaviour": ValueWithMargin(14.9, 3)}, "better", (16, 24), None),  # Margins of 3 and 4 make one of 5.
-        ({"behaviour": ValueWithMargin(15.1, 3)}, "cannot tell", (16, 24), None),
-        ({"behaviour": ValueWithMargin(25.1, 3), "plain_gain": -1}, "worse", (16, 24), None),
-        ({"plain_gain": -1}, "cannot tell", (16, 24), "The discount decides"),
-        ({"fitted": Fitted(ValueWithMargin(40, 3), SOUND)}, "better", (16, 40), "disagree"),
-        ({"fitted": Fitted(ValueWithMargin(9, 3), SOUND)}, "cannot tell", (9, 24), "disagree"),
+        ({}, "better", (15.5, 24.5), None),  # The margin of 4, and 5% of the gap of 10.
+        ({"behaviour": ValueWithMargin(14.6, 3)}, "better", (15.73, 24.27), None),  # 3 and 4.27 make 5.22.
+        ({"behaviour": ValueWithMargin(14.9, 3)}, "cannot tell", (15.745, 24.255), None),
+        ({"behaviour": ValueWithMargin(25.4, 3), "plain_gain": -1}, "worse", (15.73, 24.27), None),
+        ({"plain_gain": -1}, "cannot tell", (15.5, 24.5), "The discount decides"),
+        ({"fitted": Fitted(ValueWithMargin(40, 3), SOUND)}, "better", (15.5, 40), "disagree"),
+        ({"fitted": Fitted(ValueWithMargin(9, 3), SOUND)}, "cannot tell", (9, 24.5), "disagree"),
         (
             {"fitted": Fitted(ValueWithMargin(9, 30), FitDiagnostics(False, 1))},
             "better",
-            (16, 24),
+            (15.5, 24.5),
             "Q evaluation has not converged",
         ),
-        ({"fitted": Fitted(ValueWithMargin(9, 30), FitDiagnostics(True, 3))}, "better", (16, 24), "3.0 times"),
-        ({"dynamics": FitDiagnostics(False, 1)}, "cannot tell", (16, 24), "model has not converged"),
-        ({"dynamics": FitDiagnostics(True, 3)}, "cannot tell", (16, 24), "held-out"),
-        ({"outside": 0.6}, "cannot tell", (16, 24), "support: 60%"),
-        ({"episodes": 19}, "cannot tell", (16, 24), "19 episodes"),
+        ({"fitted": Fitted(ValueWithMargin(9, 30), FitDiagnostics(True, 3))}, "better", (15.5, 24.5), "3.0 times"),
+        ({"dynamics": FitDiagnostics(False, 1)}, "cannot tell", (15.5, 24.5), "model has not converged"),
+        ({"dynamics": FitDiagnostics(True, 3)}, "cannot tell", (15.5, 24.5), "held-out"),
+        ({"outside": 0.6}, "cannot tell", (15.5, 24.5), "support: 60%"),
+        ({"episodes": 19}, "cannot tell", (15.5, 24.5), "19 episodes"),
     ],
 )
 def test_the_verdict_and_its_warnings(changes, verdict, interval, warning):
     found = judge("run", dataclasses.replace(BETTER, **changes))
-    assert (found.value, found.verdict, (found.low, found.high)) == (20, verdict, interval)
+    assert (found.value, found.verdict, (found.low, found.high)) == (20, verdict, pytest.approx(interval))
     assert [warning in each for each in found.warnings] == ([True] if warning else [])
 
 

@@ -9,6 +9,7 @@ from tiller.estimating.results import Judgement, Verdict
 from tiller.models.fitting import FitDiagnostics
 
 _MOST_OUTSIDE, _MOST_OVERFIT, _FEW_EPISODES, _SLIGHT, _ROUNDING = 0.25, 2.0, 20, 0.05, 1e-6
+_SHARED_ERROR = 0.05
 _UNSEEN = 1e-4  # A smaller share of a value may not show in the five digits that are printed.
 _VERDICTS: dict[int, Verdict] = {1: "better", -1: "worse", 0: "cannot tell"}
 _PLANT_LOG = (
@@ -35,7 +36,9 @@ def judge(name: str, found: Findings, *, has_task: bool = False) -> Judgement:
     """The value is that of the rollouts, which serve every policy alike. Fitted Q can only widen its interval."""
     rollouts, fitted, behaviour = found.rollouts, found.fitted, found.behaviour
     warnings = [*_doubts(found), *[_PLANT_LOG] * has_task]
-    trusted, below, above = not warnings, rollouts.margin, rollouts.margin
+    # The members' spread leaves out the error that they share, which grows as a policy moves away from the logs.
+    below = above = rollouts.margin + _SHARED_ERROR * abs(rollouts.value - behaviour.value)
+    trusted = not warnings
     if fitted is not None:
         warnings += _faults(fitted.check, "Fitted Q evaluation")
         gap = fitted.value.minus(rollouts)
