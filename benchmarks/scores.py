@@ -22,6 +22,7 @@ PENDULUM = "d3rlpy-pendulum/pendulum_random_v1.1.0.h5"
 CARTPOLE = "d3rlpy-cartpole/cartpole_random_v1.1.0.h5"
 TWO_MASSES = "neorl2-dmsd/dmsd.npz"  # Its simulator's module, two_masses, must be on the path.
 DEMO = "demo"
+SHORTER_ON_MASSES = {"cql": 2500, "td3bc": 20_000, "rebrac": 20_000}
 OFFLINE = ("bc", "iql", "td3bc", "rebrac", "cql", "dt", "odt")
 
 
@@ -48,8 +49,8 @@ ROWS = [
     *(Row(agent, "Hopper-v5", HOPPER, 100_000, 1) for agent in ("iql", "td3bc", "rebrac")),
     Row("cql", "Hopper-v5", HOPPER, None, 1),
     Row("odt", "Hopper-v5", HOPPER, 2000, 1),
-    *(Row(agent, "Pendulum-v1", DEMO, 2000 if agent == "odt" else None, 1) for agent in OFFLINE),
-    *(Row(agent, "two_masses:TwoMasses-v0", TWO_MASSES, 2500 if agent == "cql" else None, 1) for agent in OFFLINE),
+    *(Row(agent, "Pendulum-v1", DEMO, {"odt": 2000, "cql": 3000}.get(agent), 1) for agent in OFFLINE),
+    *(Row(agent, "two_masses:TwoMasses-v0", TWO_MASSES, SHORTER_ON_MASSES.get(agent), 1) for agent in OFFLINE),
     Row("iql", "Pendulum-v1", PENDULUM, 20_000, 1),
     Row("iql", "CartPole-v1", CARTPOLE, 20_000, 1),
     Row("cql", "CartPole-v1", CARTPOLE, 10_000, 3),
