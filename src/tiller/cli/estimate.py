@@ -6,7 +6,7 @@ import tyro
 from tiller.cli._shared import aligned, parse, print_result, take_logs
 from tiller.data import Columns
 from tiller.estimating import Estimate, Interval, estimate
-from tiller.runs.registry import import_named
+from tiller.runs.registry import with_own_code
 
 
 @dataclass
@@ -45,11 +45,7 @@ def main(argv: list[str]) -> None:
     given = vars(parse(Arguments, "estimate", flags))
     given["data"] = logs or given["data"]
     runs, as_json = given.pop("runs"), given.pop("json")
-    print_result(
-        lambda: estimate(*runs, **given | {name: import_named(given[name]) for name in ("agent", "encoder")}),
-        as_json,
-        _as_text,
-    )
+    print_result(lambda: estimate(*runs, **with_own_code(given)), as_json, _as_text)
 
 
 def _as_text(result: Estimate) -> str:

@@ -6,7 +6,7 @@ import tyro
 from tiller.cli._shared import parse
 from tiller.exporting import export
 from tiller.exporting.source.files import SOURCE, source_paths
-from tiller.runs.registry import import_named
+from tiller.runs.registry import with_own_code
 
 
 @dataclass
@@ -35,7 +35,7 @@ class Arguments:
 
 def main(argv: list[str]) -> None:
     given = vars(parse(Arguments, "export", argv))
-    paths = export(**given | {name: import_named(given[name]) for name in ("agent", "encoder")})
+    paths = export(**with_own_code(given))
     beside = {each for path in paths if path.suffix.lower() in SOURCE for each in source_paths(path)[1:]}
     for path in paths:
         print(f"Wrote {path}." if path in beside else f"Wrote {path}, which acts as the policy does.")

@@ -6,7 +6,7 @@ import tyro
 from tiller import evaluate
 from tiller.cli._shared import parse, print_result
 from tiller.data import Columns
-from tiller.runs.registry import import_named
+from tiller.runs.registry import with_own_code
 
 
 @dataclass
@@ -43,7 +43,7 @@ class Arguments:
 def main(argv: list[str]) -> None:
     given = vars(parse(Arguments, "imagine", argv))
     as_json = given.pop("json")
-    given |= {name: import_named(given[name]) for name in ("agent", "encoder")}
+    given = with_own_code(given)
     print_result(lambda: evaluate.imagine(**given), as_json, _table)
 
 

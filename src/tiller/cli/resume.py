@@ -5,7 +5,7 @@ import tyro
 
 from tiller.cli._shared import parse, run_from_snapshot, say_finished, take_logs
 from tiller.core import TillerError
-from tiller.runs.registry import import_named
+from tiller.runs.registry import with_own_code
 from tiller.training import resume
 
 
@@ -58,5 +58,5 @@ def main(argv: list[str]) -> None:
     given["data"] = logs or given["data"]
     if given.pop("from_snapshot"):
         run_from_snapshot(given["run"], "resume", argv)
-    run = resume(**given | {name: import_named(given[name]) for name in ("agent", "encoder")})
+    run = resume(**with_own_code(given))
     say_finished(run)

@@ -5,7 +5,7 @@ import tyro
 
 from tiller.cli._shared import parse, print_result, take_logs
 from tiller.data import Columns
-from tiller.runs.registry import import_named
+from tiller.runs.registry import with_own_code
 from tiller.shadowing import Shadow, shadow
 from tiller.shadowing.results import facts
 
@@ -37,12 +37,11 @@ def main(argv: list[str]) -> None:
     flags, logs = take_logs(argv)
     given = vars(parse(Arguments, "shadow", flags))
     given["data"], as_json = logs or given["data"], given.pop("json")
-    print_result(
-        lambda: shadow(**given | {name: import_named(given[name]) for name in ("agent", "encoder")}), as_json, _as_text
-    )
+    print_result(lambda: shadow(**with_own_code(given)), as_json, _as_text)
 
 
 def _as_text(found: Shadow) -> str:
-    width = max(len(heading) for heading, _ in facts(found))
-    lines = [f"{heading:{width}}  {words}" for heading, words in facts(found)]
+    rows = facts(found)
+    width = max(len(heading) for heading, _ in rows)
+    lines = [f"{heading:{width}}  {words}" for heading, words in rows]
     return "\n".join(lines + [f"\nWarning: {warning}" for warning in found.warnings])

@@ -10,9 +10,9 @@ from pathlib import Path
 from tiller.core.errors import TillerError
 
 
-def require_new_path(path: Path) -> None:
+def require_new_path(path: Path, flag: str = "--to") -> None:
     if path.exists() and (not path.is_dir() or any(path.iterdir())):
-        raise TillerError(f"{path} is already in use, and nothing is overwritten. Choose another --to.")
+        raise TillerError(f"{path} is already in use, and nothing is overwritten. Choose another {flag}.")
 
 
 @contextlib.contextmanager

@@ -24,7 +24,7 @@ def tree_dataclass(cls: type[_T]) -> type[_T]:
     kind: Any = dataclasses.dataclass(cls, frozen=True, kw_only=True)
     names = tuple(field.name for field in dataclasses.fields(kind))
 
-    # Optree's own dataclasses take four times as long, and each step of a run opens and closes several.
+    # Optree's own dataclasses are slower, and each step of a run opens and closes several.
     def flatten(tree: Any) -> tuple[Any, None, tuple[str, ...]]:
         return map(tree.__dict__.__getitem__, names), None, names
 

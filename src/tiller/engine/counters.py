@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from tiller import optim
-from tiller.core import Periodic
+from tiller.core.runtime.periodic import DelayedPart
 from tiller.optim.discovery import find_instances
 
 
@@ -16,7 +16,7 @@ class Counters:
     """Those that `owner` holds. Scheduled rates become tensors, since a number would be fixed in a recording."""
 
     def __init__(self, owner: object) -> None:
-        self._delays: list[Any] = [*find_instances(owner, Periodic), *find_instances(owner, optim.TargetUpdater)]
+        self._delays: list[Any] = find_instances(owner, DelayedPart)
         self._periodic = [part for part in self._delays if (part.period or 1) > 1]
         self._schedulers = find_instances(owner, optim.Scheduler)
         self._groups = [group for each in self._schedulers for group in each.optimizer.param_groups]

@@ -15,11 +15,11 @@ import torch
 from torch import Tensor
 
 from tiller import optim
-from tiller.core import Periodic
+from tiller.core.runtime.periodic import DelayedPart
 from tiller.optim.discovery import ATOMS, children, walk
 
 OPTIMIZER_STATE = "the state of "
-_COUNTED = (Periodic, optim.TargetUpdater, optim.Scheduler)
+_COUNTED = (DelayedPart, optim.Scheduler)
 _LIBRARIES = frozenset({"tiller", "torch", "numpy", *sys.stdlib_module_names})
 _OPTIMIZER_TABLES = ("state", "param_groups")
 _GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)

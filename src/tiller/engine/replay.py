@@ -52,7 +52,7 @@ class _Replay:
 
 @contextlib.contextmanager
 def _without_garbage_collection() -> Iterator[None]:
-    """Recording makes many small objects and no cycles. Searching for those would take a third of its time."""
+    """Recording makes many small objects and no cycles. Searching for those would only slow it."""
     was_on = gc.isenabled()
     gc.disable()
     try:

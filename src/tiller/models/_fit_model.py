@@ -9,6 +9,7 @@ import pydantic
 import torch
 
 from tiller.core import TillerError, preserve_rng, seed_everything, settings
+from tiller.core.atomic import require_new_path
 from tiller.core.runtime.devices import use_threads
 from tiller.data import Columns, Dataset
 from tiller.data.io.load import DataSource, as_dataset
@@ -53,8 +54,8 @@ def fit_model(
     options = FitOptions(horizon=horizon, seed=seed)
     if not isinstance(config, ModelConfig | None):
         raise TillerError(f"config must be a tiller.models.ModelConfig, and not a {type(config).__name__}.")
-    if out is not None and (path := Path(out).expanduser()).exists() and (not path.is_dir() or any(path.iterdir())):
-        raise TillerError(f"{path} is already in use, and nothing is overwritten. Choose another --out.")
+    if out is not None:
+        require_new_path(Path(out).expanduser(), "--out")
     logs = as_dataset(data, columns, task)
     tested = None if test is None else read_like(logs, test, None)
     if not keep_outliers:

@@ -33,7 +33,7 @@ def hidden_gains(memories: Memories, rows: Tensor, actions: list[str]) -> Iterat
     effects = inverse @ moments
     noise = (squares - (effects * moments).sum(0)).clamp(min=1e-12 * len(rows)) / spare
     positions = steps.rows[rows, -count:].double()
-    moves = (positions - steps.rows[rows - (steps.age[rows] > 0).long(), -count:]).square().mean(0)
+    moves = (positions - steps.rows[steps.previous(rows), -count:]).square().mean(0)
     for at, (action, level, move) in enumerate(zip(actions, positions.var(0, correction=0), moves, strict=True)):
         newest = size - 1 - (count - at) * depth
         own = [*range(newest, newest + depth), -1]

@@ -55,7 +55,7 @@ class ScenarioSampler:
                 future[:, _CHANGE_AT:, :setpoints] = steps.observations[others, measurements : measurements + setpoints]
         member = torch.arange(len(starts)) * simulator.members // len(starts)
         return Scenarios(
-            memory=self._memories[starts - (steps.age[starts] > 0).long()],
+            memory=self._memories[steps.previous(starts)],
             past=steps.observations[steps.preceding(starts, past).flip(-1)],
             future=future,
             signals=self._signals[steps.step[rows[:, :-1]]],

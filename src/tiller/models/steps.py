@@ -61,7 +61,7 @@ class LoggedSteps:
         if isinstance(self.codec, PlantCodec):
             count = sum(self.codec.sizes[:3])
             if observations.shape[1] == count:
-                observations = torch.cat([observations, actions[torch.arange(len(step)) - (self.age > 0).long()]], 1)
+                observations = torch.cat([observations, actions[self.previous(torch.arange(len(step)))]], 1)
             measurements, setpoints, disturbances, positions = observations.split(self.codec.sizes, 1)
             self.rows = self.codec.row(
                 measurements, disturbances, actions.where(to_torch(time >= 0)[:, None], positions)
@@ -87,10 +87,14 @@ class LoggedSteps:
         """(..., length): the rows `at`, and those before each, newest first. The first row of a stretch repeats."""
         return at[..., None] - torch.arange(length).minimum(self.age[at][..., None])
 
+    def previous(self, at: Tensor) -> Tensor:
+        """The row before each of `at`. The first row of a stretch stands for its own."""
+        return at - (self.age[at] > 0).long()
+
     def move_shares(self) -> Tensor:
         """(rows, actions): the share of each action's squared moves that was made at each row."""
         actions = self.rows[:, -self.actions :]
-        moves = (actions - actions[torch.arange(len(self)) - (self.age > 0).long()]).square()
+        moves = (actions - actions[self.previous(torch.arange(len(self)))]).square()
         return moves / moves.sum(0).clamp(min=1e-30)
 
     def changes(self, at: Tensor) -> Tensor:

@@ -37,7 +37,7 @@ def adam(
 class _AdamW(torch.optim.AdamW):
     """Calls the fused kernel directly, since on small networks the way there costs more."""
 
-    # Torch's wrappers around these import its compiler, which takes two seconds and 100 MB.
+    # Torch's wrappers around these import its compiler, which is slow and takes much memory.
     add_param_group = inspect.unwrap(Optimizer.add_param_group)
     state_dict = inspect.unwrap(Optimizer.state_dict)
     load_state_dict = inspect.unwrap(Optimizer.load_state_dict)

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from tiller.core.errors import TillerError
 from tiller.core.runtime.compiling import uncompiled
-from tiller.core.runtime.recording import refuse_replay
+from tiller.core.runtime.periodic import DelayedPart
 from tiller.optim._foreach import foreach
 
 Weights: TypeAlias = nn.Module | Tensor | Iterable[nn.Module | Tensor]
@@ -37,7 +37,7 @@ def hard_update(target: Weights, source: Weights) -> None:
     soft_update(target, source, 1.0)
 
 
-class TargetUpdater:
+class TargetUpdater(DelayedPart):
     """Call it after each update: on every `period`-th call it makes a `soft_update` of `target` from `source`.
 
     `init_copy` starts the target as a copy of the source. With `delayed`, a hidden stage starts from the source and
@@ -59,21 +59,12 @@ class TargetUpdater:
         if period < 1 or period % 1:
             raise TillerError(f"period must be a whole number from 1 up, got {period}.")
         self.tau = tau
-        self.period = period
+        self.period: int = period
         self._calls = 0
         self._pairs = pairs = _Pairs(target, source)
         self._stage = [tensor.detach().clone() for tensor in pairs.sources()] if delayed else []
         if init_copy:
             _follow(pairs.targets(), pairs.sources(), pairs.blended, 1.0)
-
-    @property
-    def calls(self) -> int:
-        refuse_replay("It reads how often a delayed part has been called.")
-        return self._calls
-
-    @calls.setter
-    def calls(self, calls: int) -> None:
-        self._calls = calls
 
     @uncompiled
     def __call__(self) -> None:

@@ -17,6 +17,11 @@ def import_named(reference: str | None) -> Any:
         raise TillerError(f"Cannot import '{reference}' as module:Name: {error}") from None
 
 
+def with_own_code(given: dict[str, Any]) -> dict[str, Any]:
+    """A command's arguments, with the agent and the encoder that they name imported."""
+    return given | {name: import_named(given[name]) for name in ("agent", "encoder")}
+
+
 def named_config(name: str) -> Any:
     """The config class of a built-in agent, or the one that "module:Config" refers to."""
     if ":" not in name:

@@ -28,7 +28,23 @@ def report_interval(
     return max(-(-env_steps // (reports * num_envs * unroll_length)), 1)
 
 
-class Periodic(Generic[_Arguments, _Result]):
+class DelayedPart:
+    """Acts on every `period`-th call. A replay keeps the count up, but cannot follow code that reads it."""
+
+    period: int | None
+    _calls: int
+
+    @property
+    def calls(self) -> int:
+        refuse_replay("It reads how often a delayed part has been called.")
+        return self._calls
+
+    @calls.setter
+    def calls(self, calls: int) -> None:
+        self._calls = calls
+
+
+class Periodic(DelayedPart, Generic[_Arguments, _Result]):
     """Runs `function` on calls `period`, 2 * `period` and so on, and gives `None` on the others.
 
     A period of `None` means never. `calls` counts every call, and is the checkpointed state.
@@ -40,15 +56,6 @@ class Periodic(Generic[_Arguments, _Result]):
         self.function = function
         self.period = period
         self._calls = 0
-
-    @property
-    def calls(self) -> int:
-        refuse_replay("It reads how often a delayed part has been called.")
-        return self._calls
-
-    @calls.setter
-    def calls(self, calls: int) -> None:
-        self._calls = calls
 
     def __call__(self, *args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result | None:
         self._calls += 1
