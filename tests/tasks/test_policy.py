@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import warnings
 
 import numpy as np
 import onnxruntime
@@ -80,9 +81,11 @@ def test_every_offline_agent_keeps_its_limits_and_resumes_exactly(name, log, tmp
     run = train(name, log, tmp_path / "run", checkpoint_every=2)
     actor, random = tiller.Actor(tiller.load_policy(run), explore=True), np.random.default_rng(0)
     for position in [0, 0.5, 99.5, 100, *random.uniform(0, 100, 20)]:
-        wild = dict(zip(("level", "target", "inflow"), random.uniform([45, 45, 9.5], [55, 55, 10.5]), strict=True))
-        (action,) = actor(wild | {"valve": position})
-        assert actor.status == 0 and 0 <= action <= 100 and abs(action - position) <= 2
+        usual, wild = random.uniform([45, 45, 9.5], [55, 55, 10.5]), random.normal(0, 1e4, 3)
+        for readings, status in ((usual, 0), (wild, 1)):
+            with warnings.catch_warnings(action="ignore"):  # The first guarded step warns.
+                (action,) = actor(dict(zip(("level", "target", "inflow"), readings, strict=True)) | {"valve": position})
+            assert actor.status == status and 0 <= action <= 100 and abs(action - position) <= 2
     resumed = tiller.resume(as_if_killed(run, 1, tmp_path / "killed"), progress=False)
     torch.testing.assert_close(
         *(load_file(each.checkpoints[-1] / "agent.safetensors") for each in (run, resumed)), rtol=0, atol=0
